@@ -1,0 +1,214 @@
+"""Every primitive, in plain Array API. The other backends override those that they do better."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias, TypeVar
+
+import array_api_compat as compat
+import numpy as np
+
+from anyols._backend.host import dtype_error, host_array
+
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Rounding error grows with the length of a sum, so products are summed in runs of this many rows.
+RUN = 512
+_HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
+
+
+class Backend:
+    """One array library on one device."""
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+        dtypes = xp.__array_namespace_info__().dtypes(device=device)
+        self.single: DType = xp.float32
+        self.wide: DType = dtypes.get("float64", xp.float32)
+        self.integer: DType = dtypes.get("int64", xp.int32)
+        self.eps = {xp.float32: 2.0**-23, xp.float64: 2.0**-52}
+        self.max_exponent = {xp.float32: 126, xp.float64: 1022}
+
+    # Moving data
+
+    def adopt(self, value: Any, name: str) -> Array:
+        """`value` as a real array of this library on this device. Only host data is moved."""
+        if not compat.is_array_api_obj(value) or compat.is_numpy_array(value):
+            return self.from_host(host_array(value, name))
+        self.check_type(value, name)
+        if compat.array_namespace(value) is self.xp and compat.device(value) == self.device:
+            return value
+        return self.from_elsewhere(value, name)
+
+    def check_type(self, array: Array, name: str) -> None:
+        if compat.array_namespace(array).isdtype(array.dtype, "complex floating"):
+            raise dtype_error(name, array.dtype)
+
+    def from_host(self, array: Array) -> Array:
+        if array.dtype.kind != "b" and not (array.dtype.kind == "f" and array.itemsize <= 4):
+            kind = self.wide if array.dtype.kind == "f" else self.integer
+            return self.xp.asarray(
+                np.array(array, dtype=array.dtype.kind + "8"), dtype=kind, device=self.device
+            )
+        return self.xp.asarray(
+            np.array(array, dtype="?" if array.dtype.kind == "b" else "f4"), device=self.device
+        )
+
+    def from_elsewhere(self, array: Array, name: str) -> Array:
+        """Take an array of another library or device."""
+        place = array.__dlpack_device__()
+        own_place = self.full((), 0.0).__dlpack_device__()
+        if place[0] in _HOST_MEMORY and (
+            own_place[0] not in _HOST_MEMORY or compat.array_namespace(array) is not self.xp
+        ):
+            return self.from_host(np.from_dlpack(array))
+        if place == own_place and compat.array_namespace(array) is not self.xp:
+            return self.xp.from_dlpack(array)
+        raise ValueError(
+            f"{name} is on device {compat.device(array)}, but X is on {self.device}. Move them to one device."
+        )
+
+    def delegate(self, arrays: Sequence[Array]) -> tuple["Backend", Sequence[Array]]:
+        """The fastest backend that can read these arrays (or Nones) in place, and its views of them."""
+        return self, arrays
+
+    def reclaim(self, array: Array) -> Array:
+        """Take back a result from the backend that `delegate` chose."""
+        return array
+
+    def present(self, array: Array) -> Array:
+        """A result in the form that this library's own reductions return."""
+        return array
+
+    # Types
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array if array.dtype == dtype else self.xp.astype(array, dtype)
+
+    def is_floating(self, array: Array) -> bool:
+        return bool(self.xp.isdtype(array.dtype, "real floating"))
+
+    def float_type(self, array: Array) -> DType:
+        """float32 if that holds the array's floating type, else the widest type there is."""
+        short = self.is_floating(array) and self.xp.finfo(array.dtype).bits <= 32
+        return self.single if short else self.wide
+
+    def wider(self, first: DType, second: DType) -> DType:
+        return first if first == second else self.wide
+
+    def product_type(self, dtype: DType, flops: float) -> DType:
+        """The type in which to multiply data of type `dtype`, for products of this size."""
+        return dtype
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType = None) -> Array:
+        return self.xp.full(shape, value, dtype=self.wide if dtype is None else dtype, device=self.device)
+
+    def eye(self, size: int) -> Array:
+        return self.xp.eye(size, dtype=self.wide, device=self.device)
+
+    # Scheduling
+
+    def guard(self) -> AbstractContextManager[Any]:
+        """A context in which arithmetic keeps its dtype and NaN arises without warnings."""
+        return np.errstate(all="ignore")
+
+    def memory(self) -> int:
+        """The device's total memory in bytes."""
+        import psutil
+
+        return int(psutil.virtual_memory().total)
+
+    def block_size(self, entries: int) -> int:
+        """How many of a problem's entries to handle at once. Devices want few, large calls."""
+        return min(max(entries // 64, 2**19), 2**26)
+
+    def shares(self, blocks: int, width: int) -> int:
+        """Into how many concurrent tasks to divide this many blocks."""
+        return 1
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Run independent tasks."""
+        return [task(item) for item in items]
+
+    def all(self, flags: Array) -> bool:
+        return bool(self.xp.all(flags))
+
+    # Passes over rows
+
+    def panel(
+        self,
+        shape: tuple[int, ...],
+        dtype: DType,
+        parts: Sequence[tuple[Array, Array]],
+        factors: Array | None,
+        used: Array | None,
+    ) -> Array:
+        """A new array [1 | a − shift | …] · factors from (a, shift) pairs, zero in rows not used.
+
+        Ones fill the columns that the parts leave over. Each difference is taken in the wider of
+        `dtype` and its shift's type.
+        """
+        xp = self.xp
+        columns = [self.full((1, shape[-1] - sum(a.shape[-1] for a, _ in parts)), 1.0, dtype)]
+        for a, shift in parts:
+            exact = self.wider(dtype, shift.dtype)
+            columns.append(self.cast(self.cast(a, exact) - self.cast(shift, exact), dtype))
+        panel = xp.concat([xp.broadcast_to(a, (*shape[:-1], a.shape[-1])) for a in columns], axis=-1)
+        if factors is not None:
+            panel = panel * self.cast(factors, dtype)
+        return panel if used is None else xp.where(used, panel, 0.0)
+
+    def subtract_product(self, panel: Array, coef: Array) -> Array:
+        """[A | B] becomes [A | B − A·coef]. The panel may be overwritten."""
+        split = coef.shape[-2]
+        panel[..., split:] -= panel[..., :split] @ coef
+        return panel
+
+    def cross(self, a: Array, b: Array) -> Array:
+        """aᵀb, in the wide type."""
+        return self.in_runs(lambda a, b: a.mT @ b, a, b, max(RUN, 2 * min(a.shape[-1], b.shape[-1])))
+
+    def squares(self, a: Array) -> Array:
+        """Each column's sum of squares, as a row, in the wide type."""
+        return self.xp.sum(a * a, axis=-2, keepdims=True, dtype=self.wide)
+
+    def products(self, panel: Array, split: int) -> tuple[Array, Array]:
+        """For a panel [A | B], Aᵀ[A | B] and the `squares` of B."""
+        return self.cross(panel[..., :split], panel), self.squares(panel[..., split:])
+
+    def in_runs(self, product: Callable[[Array, Array], Array], a: Array, b: Array, run: int) -> Array:
+        """Add up a product over runs of rows, in the wide type."""
+        rows = a.shape[-2]
+        if rows <= run:
+            return self.cast(product(a, b), self.wide)
+        count, rest = divmod(rows, run)
+        whole = rows - rest
+        stacks = (
+            self.xp.reshape(c[..., :whole, :], (*c.shape[:-2], count, run, c.shape[-1])) for c in (a, b)
+        )
+        total = self.xp.sum(product(*stacks), axis=-3, dtype=self.wide)
+        return total + product(a[..., whole:, :], b[..., whole:, :]) if rest else total
+
+    # Small factorisations
+
+    def cholesky(self, matrices: Array) -> Array | None:
+        """Upper Cholesky factors, or None if any matrix is not positive definite."""
+        try:
+            upper = self.xp.linalg.cholesky(matrices).mT
+        except np.linalg.LinAlgError:
+            return None
+        return upper if self.all(self.xp.linalg.diagonal(upper) > 0) else None
+
+    def invert_upper(self, upper: Array) -> Array:
+        return self.xp.linalg.inv(upper)  # LU never pivots here, so this is back substitution
+
+    def add_diagonal(self, matrices: Array, values: Array | float) -> Array:
+        """Add a number or a row of values to the diagonal. The matrices may be overwritten."""
+        return matrices + self.eye(matrices.shape[-1]) * values
+
+    def diagonal(self, matrices: Array) -> Array:
+        """The diagonal, as a row."""
+        return self.xp.linalg.diagonal(matrices)[..., None, :]

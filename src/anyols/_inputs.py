@@ -1,0 +1,142 @@
+"""Check the types and shapes of a user's arrays, and lay them out for the kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat as compat
+
+from anyols._backend import Array, Backend
+from anyols._errors import TooLargeError
+from anyols._kernel.rows import Rows
+
+Shape = tuple[int, ...]
+
+
+def read_X(home: Backend, value: Any) -> Array:
+    """X as (..., n, p)."""
+    X = home.adopt(value, "X")
+    if X.ndim == 0:
+        raise ValueError("X is a single value, but it must have shape (n,), (n, p) or (..., n, p).")
+    return X[:, None] if X.ndim == 1 else X
+
+
+def has_target_axis(X: Array, y: Array) -> bool:
+    """Whether y is (..., n, k) rather than (..., n)."""
+    if y.ndim == X.ndim:
+        return True
+    if y.ndim in (1, X.ndim - 1):
+        return False
+    fix = "X[None]" if y.ndim > X.ndim else "y[None]"
+    raise ValueError(
+        f"y has shape {tuple(y.shape)}, which does not go with X of shape {tuple(X.shape)}. y must be (n,), or "
+        f"(..., n) with one axis fewer than X, or (..., n, k) with as many axes as X."
+        + (f" To share data across a batch, add leading axes of length 1, as in {fix}." if y.ndim else "")
+    )
+
+
+def needs_double(home: Backend, X: Array, y: Array, given_y: Any) -> bool:
+    """Whether the wider floating type of X and y is float64. Lists and integers in y follow X."""
+    y_counts = home.is_floating(y) and not isinstance(given_y, list | tuple)
+    return bool(home.float_type(X) != home.single or (y_counts and home.float_type(y) != home.single))
+
+
+def read_rows(
+    home: Backend, X: Array, y: Array, targets: bool, weights: Any, counts: Any, fitted: Shape = ()
+) -> tuple[Shape, list[Array]]:
+    """The batch shape, and X, y, weights and counts, each (..., n, columns) with every batch axis."""
+    n = X.shape[-2]
+    if y.shape[-2 if targets else -1] != n:
+        raise ValueError(_y_mismatch(tuple(X.shape), tuple(y.shape), targets))
+    arrays = {"X": X, "y": y if targets else y[..., None]}
+    for name, value in (("weights", weights), ("counts", counts)):
+        if value is not None:
+            array = home.adopt(value, name)
+            if array.ndim == 0 or array.shape[-1] != n:
+                raise ValueError(
+                    f"{name} has shape {tuple(array.shape)}, but X has {n} rows. "
+                    f"Give one value for each row, in shape ({n},) or (..., {n})."
+                )
+            arrays[name] = array[..., None]
+    shapes = {name: tuple(a.shape[:-2]) for name, a in arrays.items()}
+    batch = broadcast_batches({**shapes, "the fit": fitted} if fitted else shapes)
+    return batch, [with_axes(arrays.get(name), len(batch) + 2) for name in ("X", "y", "weights", "counts")]
+
+
+def broadcast_batches(shapes: dict[str, Shape]) -> Shape:
+    axes = max(map(len, shapes.values()))
+    if not axes:
+        return ()
+    lengths = [
+        set(axis) - {1} for axis in zip(*((1,) * (axes - len(s)) + s for s in shapes.values()), strict=True)
+    ]
+    if any(len(options) > 1 for options in lengths):
+        listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items())
+        raise ValueError(
+            f"The batch axes do not broadcast: {listed}. Give each axis one length, or length 1."
+        )
+    return tuple(options.pop() if options else 1 for options in lengths)
+
+
+def with_axes(array: Array, axes: int) -> Array:
+    """`array`, or None, with leading axes of length 1 to make up `axes`."""
+    return array if array is None or array.ndim == axes else array[(*[None] * (axes - array.ndim), ...)]
+
+
+def read_ridge(home: Backend, value: Any, batch: Shape) -> Array | None:
+    """The penalty as (..., 1, 1), or None for no penalty."""
+    if isinstance(value, int | float) and value == 0:
+        return None
+    ridge = home.cast(home.adopt(value, "ridge"), home.wide)
+    shape = tuple(ridge.shape)
+    if len(shape) > len(batch) or any(
+        a not in (1, b) for a, b in zip(shape[::-1], batch[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"ridge has shape {shape}, which does not broadcast to the batch shape {batch}. Give one number, or "
+            "one for each member. To try several penalties, broadcast X to a batch of that many members."
+        )
+    if not home.all((ridge >= 0) & (ridge < math.inf)):
+        raise ValueError(f"ridge must be finite and not negative, but it is {value}.")
+    return with_axes(ridge[..., None, None], len(batch) + 2)
+
+
+def read_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool) and not (
+        compat.is_numpy_array(value) and value.dtype == bool and value.ndim == 0
+    ):
+        raise TypeError(f"{name} must be True or False, but it is {value!r}.")
+    return bool(value)
+
+
+def drops_missing(missing: Any) -> bool:
+    if not isinstance(missing, str) or missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop", but it is {missing!r}.')
+    return missing == "drop"
+
+
+def check_memory(rows: Rows) -> None:
+    """Refuse a problem whose factors cannot fit, before any of the work."""
+    n, m, members = rows.n, rows.m, math.prod(rows.batch)
+    side, k = min(n, m), rows.y.shape[-1]
+    working = 8 * side * side if n >= m else 4 * n * m + 8 * side * side
+    needed = 8 * (working + members * m * (k + (m if n >= m else 0)))
+    if needed > 2**28 and needed > (memory := rows.backend.memory()):
+        batch = f" in each of {members:,} members" if members > 1 else ""
+        raise TooLargeError(
+            f"Fitting {n:,} rows by {m - rows.lead:,} columns{batch} needs about {needed / 1e9:,.1f} GB for its "
+            f"{side:,} × {side:,} factors and its results, but the device has {memory / 1e9:,.1f} GB. "
+            "Use fewer columns or members, or an iterative solver."
+        )
+
+
+def _y_mismatch(X: Sequence[int], y: Sequence[int], targets: bool) -> str:
+    n, rows = X[-2], y[-2 if targets else -1]
+    message = f"X has {n} rows (shape {X}), but y has {rows} (shape {y}). "
+    if len(y) > 1 and y[-1 if targets else -2] == n:
+        if targets:
+            return message + "For several targets pass y.mT; for a batch of targets pass X[None]."
+        return message + "To share several targets across a batch, pass y[None]."
+    if X[-1] == rows:
+        return message + "If the observations are the columns of X, pass X.mT."
+    return message + "Give y one value for each row of X."

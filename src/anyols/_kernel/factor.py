@@ -1,0 +1,205 @@
+"""Make passes until the Gram matrix has a trustworthy factor (CholeskyQR, repeated only as needed).
+
+One Cholesky factorisation of AᵀA loses digits in proportion to κ². When that is too many, its inverse
+factor W is still a basis in which A is far better conditioned, and the next pass measures A·W.
+"""
+
+import math
+from typing import NamedTuple
+
+from anyols._backend import Array, Backend, DType
+from anyols._errors import NotFinite
+from anyols._kernel.moments import Frame, Moments, first_frame, measure, panel, to_mean
+from anyols._kernel.rows import Rows
+
+# A run of products is off by at most about this many eps, relative to the norms of its columns.
+GROWTH = 16
+# Each pass gains at least three digits in float32 and seven in float64, and two may go on the shift.
+MAX_PASSES = 12
+
+
+class Factor(NamedTuple):
+    """R with RᵀR = AᵀA, and its inverse."""
+
+    upper: Array  # R. With an intercept, the block R[1:, 1:] belongs to the centred columns
+    root: Array | None  # W = R⁻¹, so that W·Wᵀ inverts AᵀA; None where R is not square
+    norms: Array  # (1, m): of A's columns. Where it is zero, R and W hold a 1 in its place
+    inflation: Array | None  # (1, m): the diagonal of (AᵀA)⁻¹ for columns of unit norm
+    error: Array  # (1, 1): the relative error of W·Wᵀ that comes from the last Gram matrix
+    direct: bool  # whether that was AᵀA itself
+
+
+class Factored(NamedTuple):
+    rows: Rows  # in the units that were used
+    frame: Frame
+    moments: Moments
+    factor: Factor
+
+
+def tolerance(backend: Backend, dtype: DType) -> tuple[float, float]:
+    """The relative errors that are always good enough: in coefficients, and in rss and variances."""
+    return (1e-5, 1e-4) if backend.eps[dtype] > 1e-10 else (1e-12, 1e-10)
+
+
+def factorize(rows: Rows) -> Factored:
+    """Factor a design that has at least as many rows as columns."""
+    backend = rows.backend
+    frame, guess = _pilot(rows)
+    basis = guess
+    for attempt in range(MAX_PASSES):
+        moments = measure(rows, frame, gram=True, basis=None if basis is None else basis.root)
+        gram = moments.gram if basis is None else moments.gram + _floor(backend, basis)
+        squares = backend.diagonal(gram)
+        if attempt == 0 and (scaled := _in_range(rows, frame, moments, squares)) is not rows:
+            return factorize(scaled)
+        factor = _cholesky(backend, gram, squares, frame.dtype, basis)
+        if backend.all(factor.error <= tolerance(backend, rows.dtype)[1]):
+            break
+        if basis is not None and basis is guess:  # the sample was not like the rest
+            basis = None
+        elif basis is None and _shift_missed(rows, gram, squares):
+            frame = _centred(rows, frame, moments, gram[..., :1, 1:])
+        elif frame.dtype != backend.wide:
+            frame = frame._replace(dtype=backend.wide)
+        else:
+            basis = factor
+    return Factored(rows, frame, moments, factor)
+
+
+def factorize_wide(rows: Rows) -> Factored:
+    """With fewer rows than columns, A is its own factor, once it is centred."""
+    backend, xp = rows.backend, rows.backend.xp
+    frame = first_frame(rows, max(1, rows.n))._replace(dtype=backend.wide)
+    moments = measure(rows, frame, gram=False)
+    upper = panel(rows, rows.read(), frame)[..., : rows.m]
+    squares = backend.squares(upper)
+    if (scaled := _in_range(rows, frame, moments, squares)) is not rows:
+        return factorize_wide(scaled)
+    norms = xp.sqrt(squares)
+    if rows.lead:  # the first Householder step of QR, whose vector v has norm 1 and no negative entry
+        v = upper[..., :1] / xp.where(norms[..., :1] > 0, norms[..., :1], 1.0)
+        first = v.mT @ upper
+        rest = upper[..., 1:, :] - v[..., 1:, :] * ((first + upper[..., :1, :]) / (1 + v[..., :1, :]))
+        upper = xp.concat([first, rest], axis=-2)
+    return Factored(rows, frame, moments, Factor(upper, None, norms, None, backend.full((1, 1), 0.0), False))
+
+
+def whiten(backend: Backend, a: Array) -> Factor:
+    """Factor a tall matrix that is in memory: a·root has orthonormal columns, where a's are not zero."""
+    rows, _, _, factor = factorize(Rows(backend, tuple(a.shape[:-2]), a, a[..., :0], backend.wide))
+    if rows.units is None:
+        return factor
+    unit = rows.units.x
+    return factor._replace(upper=factor.upper / unit, root=factor.root * unit.mT, norms=factor.norms / unit)
+
+
+def noise(factored: Factored) -> Array:
+    """The norm that rounding alone could give each column of X.
+
+    Storing a column rounds it relative to its norm before centring. Computing it from the other columns,
+    or reading it from 15 digits of text, rounds it some more.
+    """
+    rows, frame, moments, factor = factored
+    backend = rows.backend
+    eps, terms = backend.eps[frame.x_shift.dtype], math.sqrt(min(rows.n, rows.m))
+    computed = (eps + backend.eps[backend.wide]) * terms + 2e-14
+    offsets = backend.xp.abs(frame.x_shift) * backend.xp.sqrt(moments.weight)
+    return (2 * eps + computed) * factor.norms[..., rows.lead :] + 2 * eps * offsets
+
+
+def surely_full_rank(factored: Factored) -> Array:
+    """Whether ‖noise · W‖ < 1, so that no combination of the columns is as small as its rounding."""
+    lead, factor = factored.rows.lead, factored.factor
+    relative = noise(factored) / factor.norms[..., lead:]  # NaN for a column of zeros
+    return (relative * relative) @ factor.inflation[..., lead:].mT < 1
+
+
+def _pilot(rows: Rows) -> tuple[Frame, Factor | None]:
+    """A first frame and basis. For long data, factoring a sample foretells what the rest will need."""
+    backend, m = rows.backend, rows.m
+    size = max(512, 16 * m, m * m // 16)
+    if rows.n >= 32 * size and rows.n * rows.width >= 2**22:
+        sample = rows.sample(size)
+        used, frame, moments, factor = factored = factorize(sample)
+        if used is sample and backend.all(moments.nobs > 2 * m):
+            if not factor.direct:
+                return frame, factor
+            if rows.lead:
+                frame = _centred(rows, frame, moments, moments.gram[..., :1, 1:])
+            if not backend.all(surely_full_rank(factored)):
+                return frame, None
+            # Starting from the sample's slopes makes the first pass a refinement step as well.
+            slopes = (factor.root @ (factor.root.mT @ moments.cross))[..., rows.lead :, :]
+            level = backend.full((*slopes.shape[:-2], rows.lead, slopes.shape[-1]), 0.0)
+            return frame._replace(
+                coef=backend.cast(backend.xp.concat([level, slopes], axis=-2), frame.dtype)
+            ), None
+    return first_frame(rows, min(max(16, m // 2), 256)), None
+
+
+def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis: Factor | None) -> Factor:
+    """Factor a Gram matrix that was measured in `basis`, and say how many digits that lost."""
+    xp, m = backend.xp, gram.shape[-1]
+    norms = scale = xp.sqrt(squares)
+    if backend.all(squares > 0):
+        unit = gram / (scale * scale.mT)
+    else:
+        empty = backend.cast(squares == 0, backend.wide)
+        scale = scale + empty
+        unit = backend.add_diagonal(gram / (scale * scale.mT), empty)
+    rounding, lift = GROWTH * backend.eps[dtype], 0.0
+    while (upper := backend.cholesky(unit)) is None:
+        if lift > m:
+            raise NotFinite
+        lift = 8 * lift or rounding
+        unit = backend.add_diagonal(unit, lift)
+    root = backend.invert_upper(upper)
+    inflation = backend.squares(root.mT)
+    # The eigenvalues λ of `unit` sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
+    loss = xp.sum(inflation, axis=-1, keepdims=True) - (m - 2)
+    error = (rounding + lift) * loss
+    upper, root = upper * scale, root / scale.mT
+    if basis is None:
+        return Factor(upper, root, norms, inflation, error, True)
+    upper, root = upper @ basis.upper, basis.root @ root
+    norms = xp.where(squares > 0, xp.sqrt(backend.squares(upper)), 0.0)
+    return Factor(upper, root, norms, backend.squares(root.mT * norms), error, False)
+
+
+def _floor(backend: Backend, basis: Factor) -> Array:
+    """The Gram matrix of m more rows, eps · diag(norms), in the basis.
+
+    They are below the data's own rounding, but with them even dependent columns have a factor.
+    """
+    rows = basis.root * (basis.norms.mT * backend.eps[backend.wide])
+    return rows.mT @ rows
+
+
+def _in_range(rows: Rows, frame: Frame, moments: Moments, squares: Array) -> Rows:
+    """`rows`, or rescaled rows if the squares overflowed or vanished. Bad values show here too."""
+    backend = rows.backend
+    x_shift, y_shift = backend.cast(frame.x_shift, backend.wide), backend.cast(frame.y_shift, backend.wide)
+    sizes = (
+        squares[..., : rows.lead],
+        squares[..., rows.lead :] + moments.weight * x_shift * x_shift,
+        moments.y_squares + moments.weight * y_shift * y_shift,
+    )
+    sizes = backend.xp.concat(sizes, axis=-1)
+    eps, top = backend.eps[frame.dtype], 2.0 ** backend.max_exponent[frame.dtype]
+    return (
+        rows if backend.all((sizes > rows.n / (top * eps * eps)) & (sizes < top * eps)) else rows.rescaled()
+    )
+
+
+def _shift_missed(rows: Rows, gram: Array, squares: Array) -> bool:
+    """Whether some shift is over three standard deviations from its column's mean."""
+    if not rows.lead:
+        return False
+    near = (gram[..., :1, 1:] / rows.backend.xp.sqrt(squares[..., :1])) ** 2 > 0.9 * squares[..., 1:]
+    return not rows.backend.all(~near)
+
+
+def _centred(rows: Rows, frame: Frame, moments: Moments, x_sums: Array) -> Frame:
+    x_shift = to_mean(rows, frame.x_shift, x_sums, moments.weight)
+    y_shift = to_mean(rows, frame.y_shift, moments.y_sums, moments.weight)
+    return Frame(x_shift, y_shift, frame.dtype)

@@ -1,0 +1,149 @@
+"""A problem's data, read a block of rows at a time. Nothing here copies X whole."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple, TypeVar
+
+from anyols._backend import Array, Backend, DType
+from anyols._backend.portable import RUN
+from anyols._errors import NotFinite
+
+Result = TypeVar("Result")
+
+
+class Units(NamedTuple):
+    """Powers of two that bring each column, and the root weights, near 1."""
+
+    x: Array
+    y: Array
+    root: Array
+
+
+class Block(NamedTuple):
+    X: Array
+    y: Array
+    root: Array | None  # √(weight · count): 0 in rows not used, NaN or infinite where either is bad
+    used: Array | None  # None if every row is
+
+
+class Rows(NamedTuple):
+    """X (..., n, p), y (..., n, k), weights and counts (..., n, 1), all with equally many axes."""
+
+    backend: Backend
+    batch: tuple[int, ...]
+    X: Array
+    y: Array
+    dtype: DType  # of the results
+    lead: int = 0  # columns of ones before X: 1 with an intercept
+    weights: Array | None = None
+    counts: Array | None = None
+    drop: bool = False  # whether NaN removes a row
+    units: Units | None = None
+
+    @property
+    def n(self) -> int:
+        return int(self.X.shape[-2])
+
+    @property
+    def m(self) -> int:
+        """The number of parameters."""
+        return int(self.lead + self.X.shape[-1])
+
+    @property
+    def width(self) -> int:
+        return int(self.lead + self.X.shape[-1] + self.y.shape[-1])
+
+    @property
+    def may_be_empty(self) -> bool:
+        return self.weights is not None or self.counts is not None or self.drop or self.n == 0
+
+    def take(self, rows: slice) -> "Rows":
+        X, y, weights, counts = (
+            None if a is None else a[..., rows, :] for a in (self.X, self.y, self.weights, self.counts)
+        )
+        return Rows(
+            self.backend, self.batch, X, y, self.dtype, self.lead, weights, counts, self.drop, self.units
+        )
+
+    def sample(self, size: int) -> "Rows":
+        """About `size` evenly spread rows. An odd step keeps out of phase with most periodic data."""
+        return self.take(slice(None, None, self.n // size | 1))
+
+    def read(self) -> Block:
+        """These rows, in their units, with their weights. Meant for a block's worth."""
+        backend, X, y = self.backend, self.X, self.y
+        root, used = self._weigh()
+        if self.units is not None:
+            X, y = (backend.cast(a, unit.dtype) * unit for a, unit in ((X, self.units.x), (y, self.units.y)))
+            root = None if root is None else root * self.units.root
+        return Block(X, y, root, used)
+
+    def _weigh(self) -> tuple[Array | None, Array | None]:
+        if self.weights is None and self.counts is None and not self.drop:
+            return None, None
+        backend, xp = self.backend, self.backend.xp
+        given = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
+        flags = [a != 0 for a in given]
+        if self.drop:
+            flags += [~xp.isnan(a) for a in given]
+            flags += [~_has_nan(backend, a) for a in (self.X, self.y) if backend.is_floating(a)]
+        if self.counts is not None and backend.is_floating(self.counts):
+            given[-1] = xp.where(given[-1] == xp.floor(given[-1]), given[-1], math.nan)
+        used = reduce(xp.logical_and, flags)
+        root = reduce(xp.multiply, map(xp.sqrt, given)) if given else backend.full((1, 1), 1.0)
+        return xp.where(used, root, 0.0), used
+
+    def fold(self, task: Callable[["Rows"], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        """Run `task` on every block and merge the results in row order."""
+        n, stride = self.n, max(1, math.prod(self.batch) * self.width)
+        step = max(16, self.backend.block_size(n * stride) // stride)
+        if stride == self.width and n > self.m:
+            step = max(step, 2 * self.m)  # adding up an m × m product must cost little beside making it
+        if step > RUN:
+            step -= step % RUN
+        if n <= 2 * step:
+            return task(self)
+
+        def run(share: range) -> Result:
+            blocks = (self.take(slice(start, min(start + step, share.stop))) for start in share[::step])
+            return reduce(merge, map(task, blocks))
+
+        count = self.backend.shares(-(-n // step), self.width)
+        shares = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
+        return reduce(merge, self.backend.map(run, shares))
+
+    def rescaled(self) -> "Rows":
+        """The same rows, in units where their squares neither overflow nor vanish.
+
+        Returns `self` if that is so already. Raises NotFinite if a row in use holds a bad value.
+        """
+        backend, xp = self.backend, self.backend.xp
+        if self.units is not None or self.n == 0:
+            return self
+        peaks = self.fold(_peaks, lambda a, b: tuple(map(xp.maximum, a, b)))
+        if not all(backend.all(xp.isfinite(peak)) for peak in peaks):
+            raise NotFinite
+        exponents = [xp.round(xp.log2(xp.where(peak > 0, peak, 1.0))) for peak in peaks]
+        if all(backend.all(xp.abs(e) < backend.max_exponent[self.dtype] // 6) for e in exponents):
+            return self
+        units = (xp.clip(-e, -(top := backend.max_exponent[e.dtype]), top) for e in exponents)
+        return self._replace(units=Units(*(2.0**e for e in units)))
+
+
+def _has_nan(backend: Backend, a: Array) -> Array:
+    """Which rows hold a NaN. A product is the fastest reduction of short rows."""
+    a = backend.cast(a, backend.float_type(a))
+    columns = a.shape[-1]
+    return backend.xp.isnan(a @ backend.full((columns, 1), 0.5 / max(1, columns), a.dtype))
+
+
+def _peaks(rows: Rows) -> tuple[Array, ...]:
+    """The largest magnitude in each column of X, y and the root weights."""
+    backend, xp = rows.backend, rows.backend.xp
+    X, y, root, used = rows.read()
+    sizes = [xp.abs(backend.cast(a, backend.float_type(a))) for a in (X, y)]
+    if used is not None:
+        sizes = [xp.where(used, size, 0.0) for size in sizes]
+    sizes.append(backend.full((1, 1), 1.0) if root is None else root)
+    return tuple(xp.max(size, axis=-2, keepdims=True) for size in sizes)

@@ -1,0 +1,36 @@
+"""How the kernel's arrays, all (..., rows, targets), map to the shapes that users see."""
+
+from typing import NamedTuple
+
+from anyols._backend import Array, Backend, DType
+from anyols._kernel.rows import Rows
+
+
+class Layout(NamedTuple):
+    batch: tuple[int, ...]
+    targets: int | None  # the length of y's target axis, if it has one
+    lead: int  # 1 with an intercept
+    double: bool  # whether results are float64
+    separate: bool = False  # whether each target is a member of its own, along a last batch axis
+
+    def dtype(self, backend: Backend) -> DType:
+        return backend.wide if self.double else backend.single
+
+    def shape(self, backend: Backend, array: Array, per_row: bool = False) -> Array:
+        """(..., rows, [k]) if `per_row`, else (..., [k])."""
+        if self.separate:
+            array = array[..., 0].mT if array.ndim > 2 else array
+        shape = (*self.batch, array.shape[-2], 1 if self.targets is None else self.targets)
+        if tuple(array.shape) != shape:
+            array = backend.xp.broadcast_to(array, shape)
+        index = (..., slice(None) if per_row else 0, 0 if self.targets is None else slice(None))
+        return backend.present(array[index])
+
+
+def one_member_per_target(rows: Rows) -> Rows:
+    """Move the target axis into the batch, so that each target can lose its own rows."""
+    X, weights, counts = (
+        None if a is None else a[..., None, :, :] for a in (rows.X, rows.weights, rows.counts)
+    )
+    batch = (*rows.batch, rows.y.shape[-1])
+    return rows._replace(batch=batch, X=X, y=rows.y.mT[..., None], weights=weights, counts=counts)

@@ -1,0 +1,159 @@
+"""The results. A Fit holds the kernel's solution, and derives each statistic when asked for it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from anyols import _predict
+from anyols._backend import Array, Backend, backend_of
+from anyols._kernel.solve import Solution
+from anyols._layout import Layout
+
+
+class Evaluation(NamedTuple):
+    """How well a fit predicts some data."""
+
+    mse: Array
+    r2: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted regression, or a batch of them. It holds none of the rows.
+
+    In the shapes below, `...` is the batch and `[k]` the target axis, present if y had one.
+    """
+
+    _solution: Solution
+    _layout: Layout
+
+    @property
+    def coef(self) -> Array:
+        """The slopes, (..., p, [k])."""
+        return self._floats(self._slopes, per_row=True)
+
+    @property
+    def intercept(self) -> Array:
+        """The constant term, (..., [k]). Zero if none was fitted."""
+        found, backend = self._solution, self._backend
+        if not self._layout.lead:
+            return self._floats(backend.xp.where(found.nobs > 0, backend.xp.zeros_like(found.rss), math.nan))
+        with backend.guard():
+            at_zero = found.y_shift - backend.cast(found.x_shift, backend.wide) @ self._slopes
+            return self._floats(at_zero + found.coef[..., :1, :])
+
+    @property
+    def rss(self) -> Array:
+        """The weighted sum of squared residuals, (..., [k])."""
+        return self._floats(self._solution.rss)
+
+    @property
+    def mse(self) -> Array:
+        """`rss` over the total weight, (..., [k])."""
+        with self._backend.guard():
+            return self._floats(self._solution.rss / self._solution.weight)
+
+    @property
+    def r2(self) -> Array:
+        """R², (..., [k]). Uncentred without an intercept, as in R; NaN if y does not vary."""
+        return self._floats(self._solution.r2)
+
+    @property
+    def nobs(self) -> Array:
+        """The number of rows used, with their counts, (..., [k])."""
+        return self._shaped(self._solution.nobs)
+
+    @property
+    def rank(self) -> Array:
+        """The rank of the design, counting the intercept, (..., [k])."""
+        found = self._solution
+        return self._shaped(self._backend.xp.minimum(found.rank, found.nobs))
+
+    @property
+    def df_resid(self) -> Array:
+        """The residual degrees of freedom, (..., [k])."""
+        return self.nobs - self.rank
+
+    @property
+    def estimable(self) -> Array:
+        """False for slopes that the data cannot identify, (..., p, [k])."""
+        return self._shaped(self._solution.estimable, per_row=True)
+
+    @property
+    def condition_number(self) -> Array:
+        """That of the centred, scaled columns, (..., [k]). Infinite if they are dependent."""
+        found, backend = self._solution, self._backend
+        with backend.guard():
+            return self._floats(_condition_number(backend, found))
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The names of X's columns."""
+        return tuple(f"x{j}" for j in range(self._solution.x_shift.shape[-1]))
+
+    def predict(self, X: Any) -> Array:
+        """The fitted values for X, which is (..., n, p), or (n,) if p = 1."""
+        data = _predict.prepare(self._solution, self._layout, X)
+        return data.layout.shape(data.home, _predict.predictions(data), per_row=True)
+
+    def residuals(self, X: Any, y: Any) -> Array:
+        """y less the fitted values for X."""
+        data = _predict.prepare(self._solution, self._layout, X, y)
+        return data.layout.shape(data.home, _predict.residuals(data), per_row=True)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        counts: Any = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> Evaluation:
+        """The mse and R² on this data, which need not be what was fitted. The options are `fit`'s."""
+        data = _predict.prepare(
+            self._solution, self._layout, X, y, weights=weights, counts=counts, missing=missing
+        )
+        return Evaluation(*(data.layout.shape(data.home, score) for score in _predict.scores(data)))
+
+    def __repr__(self) -> str:
+        layout, p = self._layout, self._solution.x_shift.shape[-1]
+        if layout.batch or layout.targets is not None:
+            parts = {"batch": layout.batch or None, "features": p, "targets": layout.targets}
+            listed = ", ".join(f"{name}={value}" for name, value in parts.items() if value is not None)
+            return f"Fit({listed}, coef.shape={tuple(self.coef.shape)})"
+        coef = self.coef
+        slopes = [f"{float(coef[j]):.6g}" for j in range(min(p, 6))] + [f"... {p - 6:,} more"] * (p > 6)
+        return (
+            f"Fit(intercept={float(self.intercept):.6g}, coef=[{', '.join(slopes)}], r2={float(self.r2):.6g}, "
+            f"nobs={int(self.nobs)}, rank={int(self.rank)})"
+        )
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._solution.coef)
+
+    @property
+    def _slopes(self) -> Array:
+        return self._solution.coef[..., self._layout.lead :, :]
+
+    def _shaped(self, array: Array, per_row: bool = False) -> Array:
+        return self._layout.shape(self._backend, array, per_row)
+
+    def _floats(self, array: Array, per_row: bool = False) -> Array:
+        backend = self._backend
+        with backend.guard():  # a copy, so that changing it cannot change the fit
+            array = backend.xp.astype(array, self._layout.dtype(backend), copy=True)
+        return self._layout.shape(backend, array, per_row)
+
+
+def _condition_number(backend: Backend, found: Solution) -> Array:
+    xp, (p, r) = backend.xp, found.root.shape[-2:]
+    full_rank = xp.all(found.estimable, axis=-2, keepdims=True)
+    ratio = backend.full((1, 1), 1.0)
+    if p and r:
+        # W is the inverse of a factor of the centred columns, whose column norms are theirs too.
+        factor = backend.invert_upper(xp.where(full_rank, found.root, backend.eye(p)))
+        singular = xp.linalg.svdvals(factor / xp.sqrt(backend.squares(factor)))[..., None]
+        ratio = singular[..., :1, :] / singular[..., -1:, :]
+    return xp.where(found.nobs > 0, xp.where(full_rank, ratio, math.inf), math.nan)

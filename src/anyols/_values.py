@@ -1,0 +1,76 @@
+"""Find bad and missing values, and say where they are.
+
+A valid fit needs no scan, because bad values show in the kernel's sums. This runs once they have,
+and before a fit that drops rows.
+"""
+
+import operator
+from collections.abc import Iterator
+from functools import reduce
+
+from anyols._backend import Array
+from anyols._kernel.rows import Rows
+
+
+def check_values(rows: Rows, targets: bool) -> set[str]:
+    """Raise ValueError for a bad value in a row that has weight. Returns the names of inputs with NaN."""
+    found = rows.fold(lambda block: {(name, fault) for name, fault, _ in _faults(block)}, operator.or_)
+    if errors := {(name, fault) for name, fault in found if not (rows.drop and fault == "NaN")}:
+        raise ValueError(_describe(rows, errors, targets))
+    return {name for name, _ in found}
+
+
+def check_some_rows(rows: Rows, nobs: Array) -> None:
+    """Outside a batch, having no rows is an error."""
+    if not rows.batch and rows.may_be_empty and rows.backend.all(nobs == 0):
+        cause = "X has no rows" if rows.n == 0 else "every row has weight 0, count 0 or a missing value"
+        raise ValueError(f"There are no rows to use: {cause}.")
+
+
+def _faults(rows: Rows) -> Iterator[tuple[str, str, Array]]:
+    """Each input and kind of fault that occurs, with flags for where."""
+    backend, xp = rows.backend, rows.backend.xp
+    factors = {"weights": rows.weights, "counts": rows.counts}
+    factors = {name: backend.cast(a, backend.wide) for name, a in factors.items() if a is not None}
+    used = reduce(operator.and_, (a != 0 for a in factors.values())) if factors else None
+    tests = [(name, "a negative value", a < 0) for name, a in factors.items()]
+    if (counts := factors.get("counts")) is not None:
+        tests.append(("counts", "a fraction", counts > xp.floor(counts)))
+    for name, a in {"X": rows.X, "y": rows.y, **factors}.items():
+        if backend.is_floating(a) and not backend.all(xp.isfinite(a)):
+            tests += [(name, "NaN", xp.isnan(a)), (name, "infinity", xp.isinf(a))]
+    for name, fault, flags in tests:
+        if not backend.all(~flags) and not backend.all(~(flags := flags if used is None else flags & used)):
+            yield name, fault, flags
+
+
+def _describe(rows: Rows, errors: set[tuple[str, str]], targets: bool) -> str:
+    # Bisect for the first row with a fault, so that only that row's flags are ever whole in memory.
+    def has_error(block: Rows) -> bool:
+        return any((name, fault) in errors for name, fault, _ in _faults(block))
+
+    start, stop = 0, rows.n
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        if rows.take(slice(start, middle)).fold(has_error, operator.or_):
+            stop = middle
+        else:
+            start = middle
+    name, fault, flags = next(f for f in _faults(rows.take(slice(start, stop))) if f[:2] in errors)
+    *member, _, column = (int(index[0]) for index in rows.backend.xp.nonzero(flags))
+
+    place = f"row {start}"
+    if name == "X" or (name == "y" and targets):
+        place += f", {'column' if name == 'X' else 'target'} {column}"
+    if member:
+        place += f", member {member[0] if len(member) == 1 else tuple(member)}"
+    if fault == "NaN":
+        return (
+            f'{name} has a missing value (NaN) at {place}. Pass missing="drop" to leave out incomplete rows.'
+        )
+    fixes = {
+        "infinity": "Correct it, or give the row a weight of 0.",
+        "a negative value": f"{name.capitalize()} must be zero or more.",
+        "a fraction": "Counts must be whole numbers; pass precision weights as weights=.",
+    }
+    return f"{name} has {fault} at {place}. {fixes[fault]}"
