@@ -60,10 +60,9 @@ def predictions(data: NewData) -> Array:
     if data.layout.separate:
         X = rows.X[..., None, :, :]
         rows = rows._replace(batch=(*rows.batch, data.layout.targets), X=X, y=X[..., :0])
-    shift = frame._replace(y_shift=frame.y_shift[..., :0])
 
     def predict_block(block: Rows) -> list[Array]:
-        centred = panel(block, Block(block.X, block.y, None, None), shift) if lead else block.X
+        centred = backend.shifted(block.X, frame.x_shift, frame.dtype, None, None) if lead else block.X
         return [backend.cast(backend.cast(centred, frame.dtype) @ slopes + level, rows.dtype)]
 
     with backend.guard():
@@ -104,12 +103,13 @@ def scores(data: NewData) -> list[Array]:
 
 
 def _residuals(rows: Rows, frame: Frame) -> Array:
-    backend, m = rows.backend, rows.m
+    backend = rows.backend
     coef = backend.cast(frame.coef, frame.dtype)
 
     def residual_block(block: Rows) -> list[Array]:
         data = panel(block, Block(block.X, block.y, None, None), frame)
-        return [backend.cast(data[..., m:] - data[..., :m] @ coef, rows.dtype)]
+        data.subtract(coef)
+        return [backend.cast(data.y, rows.dtype)]
 
     return backend.xp.concat(rows.fold(residual_block, operator.iadd), axis=-2)
 

@@ -142,8 +142,7 @@ class Fit:
 
     def _floats(self, array: Array, per_row: bool = False) -> Array:
         backend = self._backend
-        with backend.guard():  # a copy, so that changing it cannot change the fit
-            array = backend.xp.astype(array, self._layout.dtype(backend), copy=True)
+        array = backend.copy(array, self._layout.dtype(backend))  # so that changing it cannot change the fit
         return self._layout.shape(backend, array, per_row)
 
 

@@ -1,16 +1,18 @@
 """What the Array API lacks or runs slowly. Only this package asks which library an array is from."""
 
 import array_api_compat as compat
+import numpy as np
 
 from anyols._backend.numpy import NUMPY
+from anyols._backend.panel import Panel, arrange
 from anyols._backend.portable import Array, Backend, DType
 
-__all__ = ["NUMPY", "Array", "Backend", "DType", "backend_of"]
+__all__ = ["NUMPY", "Array", "Backend", "DType", "Panel", "arrange", "backend_of"]
 
 
 def backend_of(array: object) -> Backend:
     """The backend for an array's library and device. Lists and other host data get NumPy's."""
-    if compat.is_numpy_array(array) or not compat.is_array_api_obj(array):
+    if isinstance(array, (np.ndarray, np.generic)) or not compat.is_array_api_obj(array):
         return NUMPY
     if compat.is_torch_array(array):
         from anyols._backend.torch import TorchBackend

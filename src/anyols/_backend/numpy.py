@@ -1,7 +1,9 @@
 """NumPy: blocks that fit the cache, threads over blocks, and the BLAS calls that are fastest."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import array_api_compat.numpy as xp
@@ -9,6 +11,7 @@ import numpy as np
 
 from anyols._backend import threads
 from anyols._backend.host import host_array
+from anyols._backend.panel import Panel
 from anyols._backend.portable import RUN, Array, Backend, DType, Item, Result
 
 _CORES = os.cpu_count() or 1
@@ -35,6 +38,9 @@ class NumpyBackend(Backend):
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(dtype, copy=False)
 
+    def copy(self, array: Array, dtype: DType) -> Array:
+        return array.copy() if array.dtype == dtype else super().copy(array, dtype)
+
     def is_floating(self, array: Array) -> bool:
         return bool(array.dtype.kind == "f")
 
@@ -45,85 +51,105 @@ class NumpyBackend(Backend):
         # Small products cost the same in float64, which then spares a second pass.
         return dtype if flops > 2**18 else _FLOAT64
 
-    def block_size(self, entries: int) -> int:
-        return 2**18
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType = None) -> Array:
+        array = np.empty(shape, dtype)
+        array.fill(value)
+        return array
 
-    def shares(self, blocks: int, width: int) -> int:
-        # Each share holds a block in memory, so their number grows more slowly than the data.
-        shares = min(_CORES, blocks, max(4, blocks // 32))
-        return 1 if width > 256 and 2 * shares < _CORES else shares  # BLAS shares wide products well
+    def schedule(self, entries: int, cost: int, width: int) -> tuple[int, int]:
+        # Under 2 MB a block is mostly Python's overhead, and over 8 MB it leaves the cache.
+        budget = 2**23 + entries * min(cost, 8) // 32
+        block = min(max(budget // _CORES, 2**21), 2**23)
+        workers = min(_CORES, budget // block)
+        if width > 256 and 2 * workers < _CORES:  # BLAS shares wide products well
+            return 2**23 // cost, 1
+        return block // cost, workers
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def reserve(self, workers: int) -> AbstractContextManager[Any]:
+        # After a call of their own, BLAS's threads would spin on the cores for a long while.
+        return threads.hold() if workers > 1 else super().reserve(workers)
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
         def guarded(item: Item) -> Result:
             with self.guard():
+                np.setbufsize(512)  # spares rows longer than this a copy through NumPy's buffer
                 return task(item)
 
-        return threads.run(guarded, items, self.thread_limit())
+        return threads.run(guarded, items, min(workers, self.thread_limit()))
 
     def all(self, flags: Array) -> bool:
-        return bool(np.count_nonzero(flags) == flags.size)
+        return bool(flags if flags.size == 1 else np.count_nonzero(flags) == flags.size)
+
+    def shifted(
+        self, a: Array, shift: Array, dtype: DType, factors: Array | None, used: Array | None
+    ) -> Array:
+        if (
+            factors is None
+            and a.dtype == dtype
+            and a.shape[-2] > RUN
+            and _blas_can_read(a)
+            and not shift.any()
+        ):
+            return a
+        if factors is not None and factors.shape[:-2] != a.shape[:-2]:
+            a = np.broadcast_to(a, np.broadcast_shapes(a.shape, factors.shape))
+        *batch, rows, columns = a.shape
+        if rows >= RUN and columns > 1 and a.flags.c_contiguous and shift.shape[:-2] == a.shape[:-2]:
+            # NumPy's inner loop is slow on short rows, so string several together.
+            group = math.gcd(rows, 40)
+            long_rows = a.reshape(*batch, rows // group, group * columns)
+            result = _subtract(long_rows, shift.repeat(group, axis=-2).reshape(*batch, 1, -1), dtype).reshape(
+                a.shape
+            )
+        else:
+            result = _subtract(a, shift, dtype)
+        return _weigh(result, factors, used)
 
     def panel(
         self,
-        shape: tuple[int, ...],
+        lead: int,
+        X: tuple[Array, Array],
+        y: tuple[Array, Array],
         dtype: DType,
-        parts: Sequence[tuple[Array, Array]],
         factors: Array | None,
         used: Array | None,
-    ) -> Array:
-        # NumPy's inner loop runs along the output's contiguous axis, and is slow when that is short.
-        *batch, rows, width = shape
-        widest = max(parts, key=lambda part: part[0].shape[-1])[0]
-        if width <= 16 or abs(widest.strides[-2]) < abs(widest.strides[-1]):
-            panel = np.empty((*batch, width, rows), dtype).mT
-        else:
-            panel = np.empty(shape, dtype)
-        by_column = panel.strides[-2] < panel.strides[-1]
-        stop = width
-        for a, shift in reversed(parts):
-            start = stop - a.shape[-1]
-            out, exact = panel[..., start:stop], self.wider(dtype, shift.dtype)
-            if by_column:
-                np.subtract(a.mT, shift.mT, out=out.mT, dtype=exact, order="C")
-            else:
-                np.subtract(a, shift, out=out, dtype=exact)
-            stop = start
-        panel[..., :stop] = 1
-        if factors is not None:
-            panel *= factors.astype(dtype, copy=False)
-        if used is not None and not self.all(used):
-            panel[np.broadcast_to(~used[..., 0], shape[:-1])] = 0
-        return panel
+    ) -> Panel:
+        if lead + X[0].shape[-1] + y[0].shape[-1] <= 12:
+            return _NarrowPanel(self, lead, X, y, dtype, factors, used)
+        return super().panel(lead, X, y, dtype, factors, used)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        rows, width = a.shape[-2:]
+        if rows <= RUN:
+            return (a.mT @ b).astype(_FLOAT64, copy=False)
+        if a is b and 4 <= width <= 36 and rows >= 4 * RUN:
+            # NumPy sends AᵀA to syrk, at half the flops, but for narrow A two calls of gemm are faster.
+            return np.concat(
+                [self.cross(a[..., : width // 2], a), self.cross(a[..., width // 2 :], a)], axis=-2
+            )
+        if a is b and width > 1 and a.dtype == _FLOAT32:
+            # syrk sums in short runs of its own, and this saves widening so many of its results.
+            return self.in_runs(_product, a, a, RUN * (3 + width // 200))
+        if b.shape[-1] == 2 and width > 800:
+            # OpenBLAS first copies the operands of any product of over a million terms.
+            return self.in_runs(_product, b, a, RUN // 6).mT
+        return super().cross(a, b)
 
     def squares(self, a: Array) -> Array:
-        if a.shape[-1] > 8 and a.strides[-1] < a.strides[-2]:
-            return self.in_runs(_squares_by_row, a, a, RUN)
-        return self.in_runs(_squares_by_column, a, a, RUN)
-
-    def products(self, panel: Array, split: int) -> tuple[Array, Array]:
-        # NumPy sends AᵀA to syrk, at half the flops. For narrow panels gemm is faster all the same.
-        if split < 32 or panel.shape[-1] > 1.5 * split:
-            return super().products(panel, split)
-        full = self.cross(panel, panel)
-        return full[..., :split, :], self.diagonal(full)[..., split:]
+        by_row = a.shape[-1] > 32 and a.strides[-1] < a.strides[-2]
+        return self.in_runs(_squares_by_row if by_row else _squares_by_column, a, a, RUN)
 
     def cholesky(self, matrices: Array) -> Array | None:
         try:
-            return np.linalg.cholesky(matrices).mT
+            return np.linalg.cholesky(matrices.mT).mT  # LAPACK reads columns
         except np.linalg.LinAlgError:
             return None
 
     def invert_upper(self, upper: Array) -> Array:
         size = upper.shape[-1]
-        if size <= 32:
-            return np.linalg.inv(upper)
-        # LAPACK's general inverse does eight times the work of this recursion on halves.
-        half = size // 2
-        inverse = np.zeros(upper.shape)
-        inverse[..., :half, :half] = first = self.invert_upper(upper[..., :half, :half])
-        inverse[..., half:, half:] = last = self.invert_upper(upper[..., half:, half:])
-        inverse[..., :half, half:] = -(first @ upper[..., :half, half:]) @ last
-        return inverse
+        if size > 32:
+            return _invert_by_halves(upper, np.zeros(upper.shape))
+        return _invert_many(upper) if upper.size >= 64 * size**2 > 0 else np.linalg.inv(upper)
 
     def add_diagonal(self, matrices: Array, values: Array | float) -> Array:
         np.einsum("...ii->...i", matrices)[..., None, :] += values
@@ -131,6 +157,89 @@ class NumpyBackend(Backend):
 
     def diagonal(self, matrices: Array) -> Array:
         return matrices.diagonal(0, -2, -1)[..., None, :]
+
+
+class _NarrowPanel(Panel):
+    """A few columns in one column-major array: long inner loops, and one product for everything."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        lead: int,
+        X: tuple[Array, Array],
+        y: tuple[Array, Array],
+        dtype: DType,
+        factors: Array | None,
+        used: Array | None,
+    ) -> None:
+        rows, m = X[0].shape[-2], lead + X[0].shape[-1]
+        batches = {a.shape[:-2] for a in (*X, *y, factors) if a is not None}
+        batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes(*batches)
+        self.whole = whole = np.empty((*batch, m + y[0].shape[-1], rows), dtype).mT
+        self.A = whole[..., :m]
+        super().__init__(backend, whole[..., :lead], whole[..., lead:m], whole[..., m:])
+        self.ones[...] = 1
+        for (a, shift), out in ((X, self.X), (y, self.y)):
+            if rows > RUN and rows % RUN == 0 and a.shape[-1] > 4 and a.strides[-1] < a.strides[-2]:
+                # Transposing a run at a time reads each cache line from memory only once.
+                a, out = (c.reshape(*c.shape[:-2], rows // RUN, RUN, c.shape[-1]) for c in (a, out))
+                shift = shift[..., None, :, :]
+            np.subtract(a.mT, shift.mT, out=out.mT, dtype=np.promote_types(dtype, shift.dtype), order="C")
+        _weigh(whole, factors, used)
+
+    def design(self) -> Array:
+        return self.A
+
+    def subtract(self, coef: Array) -> None:
+        self.y -= self.A @ coef
+
+    def products(self, gram: bool) -> tuple[Array | None, Array]:
+        if not gram:
+            return None, self.backend.cross(self.A, self.y)
+        both, m = self.backend.cross(self.A, self.whole), self.A.shape[-1]
+        return both[..., :m], both[..., m:]
+
+
+def _blas_can_read(a: Array) -> bool:
+    return bool(a.flags.aligned and min(a.strides[-2:]) == a.itemsize)
+
+
+def _subtract(a: Array, shift: Array, dtype: DType) -> Array:
+    return np.subtract(a, shift, dtype=np.promote_types(dtype, shift.dtype)).astype(dtype, copy=False)
+
+
+def _weigh(a: Array, factors: Array | None, used: Array | None) -> Array:
+    if factors is not None:
+        a *= factors.astype(a.dtype, copy=False)
+    if used is not None and not used.all():
+        a[np.broadcast_to(~used[..., 0], a.shape[:-1])] = 0
+    return a
+
+
+def _product(a: Array, b: Array) -> Array:
+    return a.mT @ b
+
+
+def _invert_by_halves(upper: Array, out: Array) -> Array:
+    """[[A, B], [0, C]]⁻¹ = [[A⁻¹, −A⁻¹·B·C⁻¹], [0, C⁻¹]], in a fraction of the general inverse's time."""
+    if (size := upper.shape[-1]) <= 32:
+        out[...] = NUMPY.invert_upper(upper)
+        return out
+    head, tail = slice(size // 2), slice(size // 2, size)
+    first, last = (_invert_by_halves(upper[..., part, part], out[..., part, part]) for part in (head, tail))
+    np.matmul(-first @ upper[..., head, tail], last, out=out[..., head, tail])
+    return out
+
+
+def _invert_many(upper: Array) -> Array:
+    """Back substitution with the batch as the inner loop, which beats a LAPACK call for each matrix."""
+    size = upper.shape[-1]
+    stacked = np.ascontiguousarray(upper.reshape(-1, size, size).transpose(1, 2, 0))
+    inverse = np.zeros_like(stacked)
+    for i in reversed(range(size)):
+        inverse[i, i] = pivot = 1 / stacked[i, i]
+        inverse[i, i + 1 :] = np.einsum("jb,jkb->kb", stacked[i, i + 1 :], inverse[i + 1 :, i + 1 :]) * -pivot
+    return np.ascontiguousarray(inverse.transpose(2, 0, 1)).reshape(upper.shape)
 
 
 def _squares_by_row(a: Array, b: Array) -> Array:

@@ -1,13 +1,14 @@
 """Every primitive, in plain Array API. The other backends override those that they do better."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
 from anyols._backend.host import dtype_error, host_array
+from anyols._backend.panel import Panel
 
 Array: TypeAlias = Any
 DType: TypeAlias = Any
@@ -15,7 +16,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Rounding error grows with the length of a sum, so products are summed in runs of this many rows.
-RUN = 512
+# Powers of two are slow: they collide in the cache.
+RUN = 600
 _HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
 
 
@@ -88,6 +90,10 @@ class Backend:
     def cast(self, array: Array, dtype: DType) -> Array:
         return array if array.dtype == dtype else self.xp.astype(array, dtype)
 
+    def copy(self, array: Array, dtype: DType) -> Array:
+        with self.guard():
+            return self.xp.astype(array, dtype, copy=True)
+
     def is_floating(self, array: Array) -> bool:
         return bool(self.xp.isdtype(array.dtype, "real floating"))
 
@@ -121,15 +127,18 @@ class Backend:
 
         return int(psutil.virtual_memory().total)
 
-    def block_size(self, entries: int) -> int:
-        """How many of a problem's entries to handle at once. Devices want few, large calls."""
-        return min(max(entries // 64, 2**19), 2**26)
+    def schedule(self, entries: int, cost: int, width: int) -> tuple[int, int]:
+        """How many entries to handle at once, and on how many threads.
 
-    def shares(self, blocks: int, width: int) -> int:
-        """Into how many concurrent tasks to divide this many blocks."""
-        return 1
+        Each entry needs `cost` bytes of working memory, and a row has `width` of them.
+        """
+        return min(2**22 + entries // 8, 2**30) // cost, 1
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def reserve(self, workers: int) -> AbstractContextManager[Any]:
+        """A context in which the cores are kept free for `map`."""
+        return nullcontext()
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
         """Run independent tasks."""
         return [task(item) for item in items]
 
@@ -138,46 +147,55 @@ class Backend:
 
     # Passes over rows
 
+    def join(self, parts: Sequence[Array], axis: int) -> Array:
+        """Concatenate matrices along one of their two axes. Their batch axes broadcast."""
+        parts = [a for a in parts if a.shape[axis]] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        if len(batches := {a.shape[:-2] for a in parts}) > 1:
+            batch = np.broadcast_shapes(*batches)
+            parts = [self.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in parts]
+        return self.xp.concat(parts, axis=axis)
+
+    def shifted(
+        self, a: Array, shift: Array, dtype: DType, factors: Array | None, used: Array | None
+    ) -> Array:
+        """(a − shift) · factors in `dtype`, and zero in the rows that are not used.
+
+        The difference is taken in the wider of `dtype` and the shift's type.
+        """
+        exact = self.wider(dtype, shift.dtype)
+        result = self.cast(self.cast(a, exact) - self.cast(shift, exact), dtype)
+        if factors is not None:
+            result = result * factors
+        return result if used is None else self.xp.where(used, result, 0.0)
+
     def panel(
         self,
-        shape: tuple[int, ...],
+        lead: int,
+        X: tuple[Array, Array],
+        y: tuple[Array, Array],
         dtype: DType,
-        parts: Sequence[tuple[Array, Array]],
         factors: Array | None,
         used: Array | None,
-    ) -> Array:
-        """A new array [1 | a − shift | …] · factors from (a, shift) pairs, zero in rows not used.
-
-        Ones fill the columns that the parts leave over. Each difference is taken in the wider of
-        `dtype` and its shift's type.
-        """
-        xp = self.xp
-        columns = [self.full((1, shape[-1] - sum(a.shape[-1] for a, _ in parts)), 1.0, dtype)]
-        for a, shift in parts:
-            exact = self.wider(dtype, shift.dtype)
-            columns.append(self.cast(self.cast(a, exact) - self.cast(shift, exact), dtype))
-        panel = xp.concat([xp.broadcast_to(a, (*shape[:-1], a.shape[-1])) for a in columns], axis=-1)
-        if factors is not None:
-            panel = panel * self.cast(factors, dtype)
-        return panel if used is None else xp.where(used, panel, 0.0)
-
-    def subtract_product(self, panel: Array, coef: Array) -> Array:
-        """[A | B] becomes [A | B − A·coef]. The panel may be overwritten."""
-        split = coef.shape[-2]
-        panel[..., split:] -= panel[..., :split] @ coef
-        return panel
+    ) -> Panel:
+        """`lead` columns of ones, then X and y, each given with its shift and treated as by `shifted`."""
+        if factors is None:
+            ones = self.full((X[0].shape[-2], lead), 1.0, dtype)
+        else:
+            factors = self.cast(factors, dtype)
+            ones = factors[..., :lead]
+        return Panel(
+            self, ones, self.shifted(*X, dtype, factors, used), self.shifted(*y, dtype, factors, used)
+        )
 
     def cross(self, a: Array, b: Array) -> Array:
         """aᵀb, in the wide type."""
-        return self.in_runs(lambda a, b: a.mT @ b, a, b, max(RUN, 2 * min(a.shape[-1], b.shape[-1])))
+        return self.in_runs(lambda a, b: a.mT @ b, a, b, RUN * (1 + min(a.shape[-1], b.shape[-1]) // 200))
 
     def squares(self, a: Array) -> Array:
         """Each column's sum of squares, as a row, in the wide type."""
         return self.xp.sum(a * a, axis=-2, keepdims=True, dtype=self.wide)
-
-    def products(self, panel: Array, split: int) -> tuple[Array, Array]:
-        """For a panel [A | B], Aᵀ[A | B] and the `squares` of B."""
-        return self.cross(panel[..., :split], panel), self.squares(panel[..., split:])
 
     def in_runs(self, product: Callable[[Array, Array], Array], a: Array, b: Array, run: int) -> Array:
         """Add up a product over runs of rows, in the wide type."""

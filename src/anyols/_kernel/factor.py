@@ -69,9 +69,9 @@ def factorize(rows: Rows) -> Factored:
 def factorize_wide(rows: Rows) -> Factored:
     """With fewer rows than columns, A is its own factor, once it is centred."""
     backend, xp = rows.backend, rows.backend.xp
-    frame = first_frame(rows, max(1, rows.n))._replace(dtype=backend.wide)
+    frame = first_frame(rows)._replace(dtype=backend.wide)
     moments = measure(rows, frame, gram=False)
-    upper = panel(rows, rows.read(), frame)[..., : rows.m]
+    upper = panel(rows, rows.read(), frame).design()
     squares = backend.squares(upper)
     if (scaled := _in_range(rows, frame, moments, squares)) is not rows:
         return factorize_wide(scaled)
@@ -116,25 +116,37 @@ def surely_full_rank(factored: Factored) -> Array:
 
 def _pilot(rows: Rows) -> tuple[Frame, Factor | None]:
     """A first frame and basis. For long data, factoring a sample foretells what the rest will need."""
-    backend, m = rows.backend, rows.m
+    backend, xp, m, lead = rows.backend, rows.backend.xp, rows.m, rows.lead
     size = max(512, 16 * m, m * m // 16)
-    if rows.n >= 32 * size and rows.n * rows.width >= 2**22:
-        sample = rows.sample(size)
-        used, frame, moments, factor = factored = factorize(sample)
-        if used is sample and backend.all(moments.nobs > 2 * m):
-            if not factor.direct:
-                return frame, factor
-            if rows.lead:
-                frame = _centred(rows, frame, moments, moments.gram[..., :1, 1:])
-            if not backend.all(surely_full_rank(factored)):
-                return frame, None
-            # Starting from the sample's slopes makes the first pass a refinement step as well.
-            slopes = (factor.root @ (factor.root.mT @ moments.cross))[..., rows.lead :, :]
-            level = backend.full((*slopes.shape[:-2], rows.lead, slopes.shape[-1]), 0.0)
-            return frame._replace(
-                coef=backend.cast(backend.xp.concat([level, slopes], axis=-2), frame.dtype)
-            ), None
-    return first_frame(rows, min(max(16, m // 2), 256)), None
+    if rows.n < 32 * size or rows.n * rows.width < 2**22:
+        return first_frame(rows), None
+    sample = rows.sample(size)
+    used, frame, moments, factor = factored = factorize(sample)
+    if used is not sample or not backend.all(moments.nobs > 2 * m):
+        return first_frame(rows), None
+    if not factor.direct:
+        return frame, factor
+
+    if lead:
+        frame = _centred(rows, frame, moments, moments.gram[..., :1, 1:])
+        offset = xp.sqrt(moments.weight) * frame.x_shift / factor.norms[..., 1:]
+        if backend.all(backend.squares(offset.mT) < 0.25):  # the columns are centred already
+            frame = frame._replace(x_shift=xp.zeros_like(frame.x_shift))
+    # If one step from zero would fall short, start from the sample's fit. The pass then refines it.
+    whitened = factor.root.mT @ moments.cross
+    rss = moments.squares - backend.squares(whitened)
+    coef_tolerance, rss_tolerance = tolerance(backend, rows.dtype)
+    enough = (4 * factor.error < coef_tolerance) & (factor.error * moments.squares < rss_tolerance * rss)
+    if backend.all(enough) or not backend.all(surely_full_rank(factored)):
+        return frame, None
+    coef = factor.root @ whitened
+    if lead:
+        moved = [
+            backend.cast(new, backend.wide) - old
+            for new, old in zip(frame[:2], factored.frame[:2], strict=True)
+        ]
+        coef[..., :1, :] += moved[0] @ coef[..., 1:, :] - moved[1]
+    return frame._replace(coef=backend.cast(coef, frame.dtype)), None
 
 
 def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis: Factor | None) -> Factor:
@@ -178,13 +190,7 @@ def _floor(backend: Backend, basis: Factor) -> Array:
 def _in_range(rows: Rows, frame: Frame, moments: Moments, squares: Array) -> Rows:
     """`rows`, or rescaled rows if the squares overflowed or vanished. Bad values show here too."""
     backend = rows.backend
-    x_shift, y_shift = backend.cast(frame.x_shift, backend.wide), backend.cast(frame.y_shift, backend.wide)
-    sizes = (
-        squares[..., : rows.lead],
-        squares[..., rows.lead :] + moments.weight * x_shift * x_shift,
-        moments.y_squares + moments.weight * y_shift * y_shift,
-    )
-    sizes = backend.xp.concat(sizes, axis=-1)
+    sizes = backend.join([squares, moments.y_squares], axis=-1)
     eps, top = backend.eps[frame.dtype], 2.0 ** backend.max_exponent[frame.dtype]
     return (
         rows if backend.all((sizes > rows.n / (top * eps * eps)) & (sizes < top * eps)) else rows.rescaled()

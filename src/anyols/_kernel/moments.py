@@ -4,9 +4,10 @@ A block becomes the panel √w · [1 | X − x_shift | y − y_shift]. Its first
 whose column of ones (if there is an intercept) absorbs whatever the shift missed of the mean.
 """
 
+import operator
 from typing import NamedTuple
 
-from anyols._backend import Array, DType
+from anyols._backend import Array, DType, Panel, arrange
 from anyols._kernel.rows import Block, Rows
 
 
@@ -28,18 +29,15 @@ class Moments(NamedTuple):
     weight: Array  # (1, 1): Σ w
     nobs: Array  # (1, 1)
 
-    def plus(self, other: "Moments") -> "Moments":
-        return Moments(*(a if a is None else a + b for a, b in zip(self, other, strict=True)))
 
-
-def first_frame(rows: Rows, sample_size: int) -> Frame:
+def first_frame(rows: Rows) -> Frame:
     """Shift by the mean of a sample. A bad guess costs a pass and no accuracy."""
     backend, xp = rows.backend, rows.backend.xp
     dtype = backend.product_type(rows.dtype, rows.n * rows.m * rows.width)
     if not (rows.lead and rows.n):
         zeros = (backend.full((1, a.shape[-1]), 0.0, backend.float_type(a)) for a in (rows.X, rows.y))
         return Frame(next(zeros), next(zeros), dtype)
-    X, y, root, used = rows.sample(sample_size).read()
+    X, y, root, used = rows.sample(min(max(16, rows.m // 2), 256)).read()
     if root is None:
         share = backend.full((1, X.shape[-2]), 1 / X.shape[-2])
     else:
@@ -61,45 +59,45 @@ def to_mean(rows: Rows, shift: Array, sums: Array, weight: Array) -> Array:
     return backend.cast(shift + offset, shift.dtype)
 
 
-def panel(rows: Rows, block: Block, frame: Frame) -> Array:
-    shape = (*rows.batch, rows.n, rows.width)
-    parts = ((block.X, frame.x_shift), (block.y, frame.y_shift))
-    return rows.backend.panel(shape, frame.dtype, parts, block.root, block.used)
+def panel(rows: Rows, block: Block, frame: Frame) -> Panel:
+    X, y = (block.X, frame.x_shift), (block.y, frame.y_shift)
+    return rows.backend.panel(rows.lead, X, y, frame.dtype, block.root, block.used)
 
 
 def measure(rows: Rows, frame: Frame, *, gram: bool, basis: Array | None = None) -> Moments:
     """One pass. It costs O(n·m·k) without the Gram matrix, and O(n·m²) more with it."""
-    backend, m, lead = rows.backend, rows.m, rows.lead
+    backend = rows.backend
     coef = None if frame.coef is None else backend.cast(frame.coef, frame.dtype)
 
     def measure_block(rows: Rows) -> Moments:
         block = rows.read()
         data = panel(rows, block, frame)
+        y_sums = y_squares = weight = nobs = None
         if coef is not None:
-            y = data[..., m:]
-            y_sums, y_squares = backend.cross(data[..., :lead], y), backend.squares(y)
-            data = backend.subtract_product(data, coef)
-        if gram and basis is None:
-            products, squares = backend.products(data, m)
-            square, cross = products[..., :m], products[..., m:]
-        else:
-            design, residuals = data[..., :m], data[..., m:]
-            cross, squares = backend.cross(design, residuals), backend.squares(residuals)
-            square = None if basis is None else backend.cross(z := design @ basis, z)
-        if coef is None:
-            y_sums, y_squares = cross[..., :lead, :], squares
-        return Moments(square, cross, squares, y_sums, y_squares, *_totals(rows, block))
+            y_sums, y_squares = backend.cross(data.ones, data.y), backend.squares(data.y)
+            data.subtract(coef)
+        square, cross = data.products(gram and basis is None)
+        if basis is not None:
+            square = backend.cross(z := data.design() @ basis, z)
+        if block.used is not None:
+            weight, nobs = backend.squares(block.root), _count(rows, block.used)
+        return Moments(square, cross, backend.squares(data.y), y_sums, y_squares, weight, nobs)
 
-    return rows.fold(measure_block, Moments.plus)
+    cost = (4 if frame.dtype == backend.single else 8) * (1 if basis is None else 3)
+    square, cross, squares, y_sums, y_squares, weight, nobs = rows.fold(measure_block, _add, cost)
+    square, cross = arrange(backend, square, cross)
+    if coef is None:
+        y_sums, y_squares = cross[..., : rows.lead, :], squares
+    if weight is None:
+        weight, nobs = backend.full((1, 1), rows.n), backend.full((1, 1), rows.n, backend.integer)
+    return Moments(square, cross, squares, y_sums, y_squares, weight, nobs)
 
 
-def _totals(rows: Rows, block: Block) -> tuple[Array, Array]:
-    """The total weight and the number of observations."""
+def _add(total: Moments, more: Moments) -> Moments:
+    return Moments(*(a if a is None else operator.iadd(a, b) for a, b in zip(total, more, strict=True)))
+
+
+def _count(rows: Rows, used: Array) -> Array:
     backend, xp = rows.backend, rows.backend.xp
-    if block.used is None:
-        return backend.full((1, 1), rows.n), backend.full((1, 1), rows.n, backend.integer)
-    repeats = (
-        block.used if rows.counts is None else xp.where(block.used, rows.counts, xp.zeros_like(rows.counts))
-    )
-    nobs = xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)
-    return backend.squares(block.root), nobs
+    repeats = used if rows.counts is None else xp.where(used, rows.counts, xp.zeros_like(rows.counts))
+    return xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)

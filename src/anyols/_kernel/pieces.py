@@ -3,7 +3,7 @@
 import math
 
 from anyols._backend import Array, Backend
-from anyols._kernel.rows import Rows
+from anyols._kernel.rows import SMALL, Rows
 from anyols._kernel.solve import Solution, solve
 
 _PER_TARGET = 4  # how many of Solution's fields have a column for each target
@@ -11,16 +11,20 @@ _PER_TARGET = 4  # how many of Solution's fields have a column for each target
 
 def solve_in_pieces(rows: Rows, ridge: Array | None) -> Solution:
     backend, members, k = rows.backend, math.prod(rows.batch), rows.y.shape[-1]
-    member_size = max(rows.n, min(rows.m, 64)) * rows.width
-    block_size = backend.block_size(members * member_size)
-    if members > 1 and members * member_size > 2 * block_size:
+    entries = members * max(rows.n, min(8 * rows.m, 256)) * rows.width  # a member's factors take room too
+    if entries <= SMALL:
+        return solve(rows, ridge)
+    block, workers = backend.schedule(entries, 8, 1)
+    block = min(block, 2**19) if workers > 1 else block
+    if members > 1 and entries > block:
         axis = next(axis for axis, length in enumerate(rows.batch) if length > 1)
         length = rows.batch[axis]
-        step = max(1, 2 * block_size // (members // length * member_size))
-    elif k > 2 * (step := max(4 * rows.m, block_size // min(max(rows.n, 1), 256))):
+        step = max(1, block * length // entries)
+    elif k > 2 * (step := max(4 * rows.m, block // min(max(rows.n, 1), 512))):
         axis, length = -1, k  # with this many targets, factoring X again for each piece costs little
     else:
-        return solve(rows, ridge)
+        with backend.reserve(rows.plan()[1]):
+            return solve(rows, ridge)
 
     def solve_piece(start: int) -> Solution:
         span = slice(start, min(start + step, length))
@@ -38,9 +42,8 @@ def solve_in_pieces(rows: Rows, ridge: Array | None) -> Solution:
 
     # Large pieces take turns, and share their rows among the threads instead.
     starts = range(0, length, step)
-    large = members * member_size > 32 * block_size * len(starts)
-    pieces = list(map(solve_piece, starts)) if large else backend.map(solve_piece, starts)
-    return _join(backend, pieces, axis)
+    workers = 1 if entries > 16 * block * len(starts) else min(workers, len(starts))
+    return _join(backend, backend.map(solve_piece, starts, workers), axis)
 
 
 def _join(backend: Backend, pieces: list[Solution], axis: int) -> Solution:

@@ -11,6 +11,8 @@ from anyols._errors import NotFinite
 
 Result = TypeVar("Result")
 
+SMALL = 2**16  # work on this many entries is never divided
+
 
 class Units(NamedTuple):
     """Powers of two that bring each column, and the root weights, near 1."""
@@ -94,24 +96,40 @@ class Rows(NamedTuple):
         root = reduce(xp.multiply, map(xp.sqrt, given)) if given else backend.full((1, 1), 1.0)
         return xp.where(used, root, 0.0), used
 
-    def fold(self, task: Callable[["Rows"], Result], merge: Callable[[Result, Result], Result]) -> Result:
+    def plan(self, cost: int = 8) -> tuple[int, int]:
+        """The rows in a block and the threads for a pass that needs `cost` bytes for each entry."""
+        n, m, width = self.n, self.m, self.width
+        stride = math.prod(self.batch) * width
+        if n * stride <= SMALL:
+            return n, 1
+        entries, workers = self.backend.schedule(n * stride, cost, width)
+        step = max(16, entries // stride)
+        if stride == width and n > m:
+            step = max(step, 3 * m)  # adding up an m × m product must cost little beside making it
+        if n <= step:
+            return n, 1
+        workers = min(workers, -(-n // step))
+        blocks = workers * -(-n // (step * workers))  # the same number for each thread
+        step = -(-n // blocks)
+        grain = 3 * RUN if step > 12 * RUN else RUN if step > 2 * RUN else 1
+        return step + -step % grain, workers
+
+    def fold(
+        self, task: Callable[["Rows"], Result], merge: Callable[[Result, Result], Result], cost: int = 8
+    ) -> Result:
         """Run `task` on every block and merge the results in row order."""
-        n, stride = self.n, max(1, math.prod(self.batch) * self.width)
-        step = max(16, self.backend.block_size(n * stride) // stride)
-        if stride == self.width and n > self.m:
-            step = max(step, 2 * self.m)  # adding up an m × m product must cost little beside making it
-        if step > RUN:
-            step -= step % RUN
-        if n <= 2 * step:
+        n, (step, workers) = self.n, self.plan(cost)
+        if step == n:
             return task(self)
 
-        def run(share: range) -> Result:
-            blocks = (self.take(slice(start, min(start + step, share.stop))) for start in share[::step])
-            return reduce(merge, map(task, blocks))
+        def run(starts: range) -> Result:
+            return reduce(merge, (task(self.take(slice(start, min(start + step, n)))) for start in starts))
 
-        count = self.backend.shares(-(-n // step), self.width)
-        shares = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
-        return reduce(merge, self.backend.map(run, shares))
+        # Many shares even out the threads' progress, where their results are small to keep.
+        starts = range(0, n, step)
+        count = min(len(starts), workers * (32 if workers > 1 and self.width <= 128 else 1))
+        shares = [starts[len(starts) * i // count : len(starts) * (i + 1) // count] for i in range(count)]
+        return reduce(merge, self.backend.map(run, shares, workers))
 
     def rescaled(self) -> "Rows":
         """The same rows, in units where their squares neither overflow nor vanish.
