@@ -152,7 +152,7 @@ def _condition_number(backend: Backend, found: Solution) -> Array:
     ratio = backend.full((1, 1), 1.0)
     if p and r:
         # W is the inverse of a factor of the centred columns, whose column norms are theirs too.
-        factor = backend.invert_upper(xp.where(full_rank, found.root, backend.eye(p)))
+        factor = xp.linalg.inv(xp.where(full_rank, found.root, backend.eye(p)))
         singular = xp.linalg.svdvals(factor / xp.sqrt(backend.squares(factor)))[..., None]
         ratio = singular[..., :1, :] / singular[..., -1:, :]
     return xp.where(found.nobs > 0, xp.where(full_rank, ratio, math.inf), math.nan)

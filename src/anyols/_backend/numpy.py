@@ -114,7 +114,8 @@ class NumpyBackend(Backend):
         factors: Array | None,
         used: Array | None,
     ) -> Panel:
-        if lead + X[0].shape[-1] + y[0].shape[-1] <= 12:
+        width = lead + X[0].shape[-1] + y[0].shape[-1]
+        if width <= 12 or (width <= 40 and X[0].shape[-2] <= RUN):
             return _NarrowPanel(self, lead, X, y, dtype, factors, used)
         return super().panel(lead, X, y, dtype, factors, used)
 

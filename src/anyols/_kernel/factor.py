@@ -16,12 +16,14 @@ from anyols._kernel.rows import Rows
 GROWTH = 16
 # Each pass gains at least three digits in float32 and seven in float64, and two may go on the shift.
 MAX_PASSES = 12
+# With fewer entries than this, factoring a sample first costs more than it saves.
+PILOT_ENTRIES = 2**21
 
 
 class Factor(NamedTuple):
     """R with RᵀR = AᵀA, and its inverse."""
 
-    upper: Array  # R. With an intercept, the block R[1:, 1:] belongs to the centred columns
+    upper: Array  # R. With an intercept, R[1:, 0] = 0, and R[1:, 1:] is a factor of the centred columns
     root: Array | None  # W = R⁻¹, so that W·Wᵀ inverts AᵀA; None where R is not square
     norms: Array  # (1, m): of A's columns. Where it is zero, R and W hold a 1 in its place
     inflation: Array | None  # (1, m): the diagonal of (AᵀA)⁻¹ for columns of unit norm
@@ -62,7 +64,7 @@ def factorize(rows: Rows) -> Factored:
         elif frame.dtype != backend.wide:
             frame = frame._replace(dtype=backend.wide)
         else:
-            basis = factor
+            basis = _weakest_last(rows, factor)
     return Factored(rows, frame, moments, factor)
 
 
@@ -118,14 +120,14 @@ def _pilot(rows: Rows) -> tuple[Frame, Factor | None]:
     """A first frame and basis. For long data, factoring a sample foretells what the rest will need."""
     backend, xp, m, lead = rows.backend, rows.backend.xp, rows.m, rows.lead
     size = max(512, 16 * m, m * m // 16)
-    if rows.n < 32 * size or rows.n * rows.width < 2**22:
+    if rows.n < 32 * size or rows.n * rows.width < PILOT_ENTRIES:
         return first_frame(rows), None
     sample = rows.sample(size)
     used, frame, moments, factor = factored = factorize(sample)
     if used is not sample or not backend.all(moments.nobs > 2 * m):
         return first_frame(rows), None
     if not factor.direct:
-        return frame, factor
+        return frame, _weakest_last(rows, factor)
 
     if lead:
         frame = _centred(rows, frame, moments, moments.gram[..., :1, 1:])
@@ -174,8 +176,28 @@ def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis
     if basis is None:
         return Factor(upper, root, norms, inflation, error, True)
     upper, root = upper @ basis.upper, basis.root @ root
-    norms = xp.where(squares > 0, xp.sqrt(backend.squares(upper)), 0.0)
+    # A column of zeros stays on an axis of its own, wherever that now stands in the order.
+    empty = backend.cast(squares == 0, backend.wide) @ xp.abs(basis.upper) > 0
+    norms = xp.where(empty, 0.0, xp.sqrt(backend.squares(upper)))
     return Factor(upper, root, norms, backend.squares(root.mT * norms), error, False)
+
+
+def _weakest_last(rows: Rows, factor: Factor) -> Factor:
+    """Order a basis by the size of its columns, with the intercept's first.
+
+    Cholesky mixes each column into the later ones. A weak direction's column is large, and so is its
+    rounding error, which must not reach the strong directions.
+    """
+    backend, xp = rows.backend, rows.backend.xp
+    sizes = backend.squares(factor.root * factor.norms.mT)
+    order = xp.argsort(
+        backend.join([-sizes[..., : rows.lead] - 1, sizes[..., rows.lead :]], axis=-1), axis=-1
+    )
+    upper, root = (
+        xp.take_along_axis(factor.upper, order.mT, axis=-2),
+        xp.take_along_axis(factor.root, order, axis=-1),
+    )
+    return factor._replace(upper=upper, root=root)
 
 
 def _floor(backend: Backend, basis: Factor) -> Array:

@@ -45,7 +45,11 @@ def row_space(backend: Backend, factor: Array, noise: Array) -> RowSpace:
     unit_basis = spanning @ white.root
     outside = 1 - backend.squares(unit_basis.mT)
     # Noise in the dependent columns tilts the row space, most along poorly determined slopes.
-    tilt = xp.sum(xp.where(alive, xp.abs(outside) / strength**2, 0.0), axis=-1, keepdims=True) / threshold**2
+    # `noise` is a bound, at least four times the typical size.
+    tilt = (
+        xp.sum(xp.where(alive, xp.abs(outside) / strength**2, 0.0), axis=-1, keepdims=True)
+        / (4 * threshold) ** 2
+    )
     doubt = xp.clip(4 * white.error + tilt * backend.squares(white.root @ unit_basis.mT), max=0.01)
 
     scale = xp.where(alive, xp.log2(strength) + xp.log2(noise), -math.inf)

@@ -98,6 +98,11 @@ def _invert(factored: Factored, damping: Array | None) -> Inverse:
         space = backend.full((*rows.batch, 1, 1), 1.0) * backend.eye(p)
         found = row_space(backend, centred[doubtful], column_noise[doubtful])
         space[doubtful], rank[doubtful], estimable[doubtful] = found
+        if damping is not None:
+            # A ridge that outweighs the arithmetic's rounding settles the null directions by itself.
+            least = math.sqrt(backend.eps[backend.wide] / tolerance(backend, rows.dtype)[0])
+            strong = xp.all(xp.sqrt(backend.squares(centred)) * least < damping, axis=-1, keepdims=True)
+            space = xp.where(strong, backend.eye(p), space)
 
     reduced = centred if space is None else centred @ space
     if damping is not None:

@@ -1,0 +1,96 @@
+"""The `xp` fixture runs a test once for each array library and device that --backend names."""
+
+import importlib
+import importlib.util
+
+import array_api_compat as compat
+import numpy as np
+import pytest
+
+# For each library, its module and the places where its tests run.
+BACKENDS = {
+    "numpy": ("numpy", ["numpy"]),
+    "torch": ("torch", ["torch", "torch-native"]),
+    "cupy": ("cupy", ["cupy"]),
+    "array-api-strict": ("array_api_strict", ["strict-CPU_DEVICE", "strict-device1", "strict-no_float64"]),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        action="append",
+        choices=list(BACKENDS),
+        help="a library to test, which then must load (default: all that are installed)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "xp" in metafunc.fixturenames:
+        installed = [name for name, (module, _) in BACKENDS.items() if importlib.util.find_spec(module)]
+        chosen = metafunc.config.getoption("backend") or installed
+        metafunc.parametrize("xp", [place for name in chosen for place in BACKENDS[name][1]], indirect=True)
+
+
+class Place:
+    """An array library on one device."""
+
+    def __init__(self, name):
+        self.name = name
+        library, _, variant = name.partition("-")
+        self.module = importlib.import_module("array_api_strict" if library == "strict" else library)
+        self.namespace = compat.array_namespace(self.module.zeros(1))
+        self.device = (
+            self.module.Device(variant) if library == "strict" else compat.device(self.module.zeros(1))
+        )
+        self.has_float64 = variant != "no_float64"
+        self.widest = "float64" if self.has_float64 else "float32"
+        self.tolerance = 1e-12 if self.has_float64 else 2e-5
+
+    def array(self, data, dtype=None):
+        """Floating data becomes `dtype`, by default the widest there is. NumPy's arrays are read-only."""
+        host = np.array(data, dtype=dtype)
+        if dtype is None and host.dtype == np.float64:
+            host = host.astype(self.widest)
+        if self.name == "numpy":
+            host.flags.writeable = False
+            return host
+        return self.namespace.asarray(host, device=self.device)
+
+    def host(self, array):
+        """Check that a result is of this library and on this device, and bring it to NumPy."""
+        assert compat.array_namespace(array) is self.namespace
+        assert compat.device(array) == self.device
+        if self.name == "cupy":
+            return array.get()
+        if self.name.startswith("strict"):
+            array = array.to_device(self.module.Device("CPU_DEVICE"))
+        return np.asarray(array.detach().numpy() if self.name.startswith("torch") else array)
+
+    def close(self, actual, expected, tolerance=None, floor=None):
+        """Assert the same shape and, entry by entry, a small relative error. `floor` is the absolute one."""
+        actual, expected = self.host(actual), np.asarray(expected, dtype=float)
+        tolerance = tolerance or self.tolerance
+        assert actual.shape == expected.shape
+        floor = np.where(expected == 0, tolerance, 0) if floor is None else floor
+        good = np.isclose(actual, expected, rtol=tolerance, atol=floor, equal_nan=True)
+        assert good.all(), f"got {actual!r}, expected {expected!r}"
+
+    def need_float64(self):
+        if not self.has_float64:
+            pytest.skip("the data does not fit in float32")
+
+
+@pytest.fixture
+def xp(request, monkeypatch):
+    if request.param == "torch-native":
+        # CPU tensors normally go through NumPy. This runs them through the code that a GPU would use.
+        monkeypatch.setattr("anyols._backend.torch._numpy_can_view", lambda tensor: False)
+    return Place(request.param)
+
+
+@pytest.fixture(params=["float64", "float32"])
+def dtype(request, xp):
+    if request.param == "float64":
+        xp.need_float64()
+    return request.param
