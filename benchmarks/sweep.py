@@ -10,9 +10,9 @@ import warnings
 import numpy as np
 import sklearn.linear_model
 import torch
-from harness import best_time, problem
 
 import anyols
+from harness import best_time, problem
 
 try:
     import sklearnex.linear_model
@@ -49,6 +49,8 @@ def plain(shape, change=lambda X: X, **options):
         return model.fit(X[rows], y[rows], sample_weight=weights)
 
     peers = {name: lambda library=library: peer(library) for name, library in PEERS.items()}
+    if X.shape[1] > 10_000:
+        peers.pop("intelex", None)  # it asks for a p × p matrix
     return X, lambda: anyols.fit(X, y, weights=weights, **options).coef, peers
 
 

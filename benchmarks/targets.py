@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import sklearn.linear_model
 import torch
-from harness import bandwidth, best_time, error_measure, floor, matmul_rate, problem
 
 import anyols
+from harness import bandwidth, best_time, error_measure, floor, matmul_rate, problem
 
 try:
     import sklearnex.linear_model

@@ -7,9 +7,11 @@ import array_api_compat as compat
 import numpy as np
 import pytest
 
+from anyols._backend import Backend
+
 # For each library, its module and the places where its tests run.
 BACKENDS = {
-    "numpy": ("numpy", ["numpy"]),
+    "numpy": ("numpy", ["numpy", "numpy-portable"]),
     "torch": ("torch", ["torch", "torch-native"]),
     "cupy": ("cupy", ["cupy"]),
     "array-api-strict": ("array_api_strict", ["strict-CPU_DEVICE", "strict-device1", "strict-no_float64"]),
@@ -52,7 +54,7 @@ class Place:
         host = np.array(data, dtype=dtype)
         if dtype is None and host.dtype == np.float64:
             host = host.astype(self.widest)
-        if self.name == "numpy":
+        if self.name.startswith("numpy"):
             host.flags.writeable = False
             return host
         return self.namespace.asarray(host, device=self.device)
@@ -81,11 +83,21 @@ class Place:
             pytest.skip("the data does not fit in float32")
 
 
+class PortableNumpy(Backend):
+    def from_host(self, array):
+        return array
+
+
 @pytest.fixture
 def xp(request, monkeypatch):
     if request.param == "torch-native":
         # CPU tensors normally go through NumPy. This runs them through the code that a GPU would use.
         monkeypatch.setattr("anyols._backend.torch._numpy_can_view", lambda tensor: False)
+    if request.param == "numpy-portable":
+        # The primitives that CuPy inherits, on arrays that behave most like its own.
+        monkeypatch.setattr(
+            "anyols._backend.NUMPY", PortableNumpy(compat.array_namespace(np.zeros(1)), "cpu")
+        )
     return Place(request.param)
 
 

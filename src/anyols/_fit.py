@@ -11,7 +11,7 @@ from anyols._kernel.rows import Rows
 from anyols._kernel.solve import Solution
 from anyols._layout import Layout, one_member_per_target
 from anyols._result import Fit
-from anyols._values import check_values, check_some_rows
+from anyols._values import check_some_rows, check_values
 
 
 def fit(
@@ -79,7 +79,7 @@ def _warn_of_rank(rows: Rows, solution: Solution, ridge: Array | None, separate:
         lost = lost & (ridge == 0)
     if backend.all(~lost):
         return
-    lost = xp.reshape(lost, (-1, lost.shape[-2]))
+    lost = xp.reshape(xp.broadcast_to(lost, (*rows.batch, *lost.shape[-2:])), (-1, lost.shape[-2]))
     columns = xp.nonzero(xp.any(lost, axis=0))[0]
     names = ", ".join(f"x{int(columns[i])}" for i in range(min(10, columns.shape[0])))
     if columns.shape[0] > 10:
@@ -88,7 +88,7 @@ def _warn_of_rank(rows: Rows, solution: Solution, ridge: Array | None, separate:
         affected = xp.nonzero(xp.any(lost, axis=1))[0].shape[0]
         where = f"in {affected:,} of {lost.shape[0]:,} {'fits' if separate else 'members'}"
     else:
-        where = f"(rank {int(solution.rank[0, 0])} for {rows.m} parameters)"
+        where = f"(rank {int(solution.rank[0, 0]) + rows.lead} for {rows.m} parameters)"
     message = (
         f"X has dependent columns {where}, so the data cannot identify the slopes of {names}. "
         "coef is the solution of least norm; see Fit.estimable. Remove columns, or pass ridge > 0."

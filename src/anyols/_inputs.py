@@ -1,10 +1,8 @@
 """Check the types and shapes of a user's arrays, and lay them out for the kernel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
-
-import array_api_compat as compat
 
 from anyols._backend import Array, Backend
 from anyols._errors import TooLargeError
@@ -29,8 +27,8 @@ def has_target_axis(X: Array, y: Array) -> bool:
         return False
     fix = "X[None]" if y.ndim > X.ndim else "y[None]"
     raise ValueError(
-        f"y has shape {tuple(y.shape)}, which does not go with X of shape {tuple(X.shape)}. y must be (n,), or "
-        f"(..., n) with one axis fewer than X, or (..., n, k) with as many axes as X."
+        f"y has shape {tuple(y.shape)}, which does not go with X of shape {tuple(X.shape)}. y must be (n,), "
+        "or (..., n) with one axis fewer than X, or (..., n, k) with as many axes as X."
         + (f" To share data across a batch, add leading axes of length 1, as in {fix}." if y.ndim else "")
     )
 
@@ -58,15 +56,16 @@ def read_rows(
                     f"Give one value for each row, in shape ({n},) or (..., {n})."
                 )
             arrays[name] = array[..., None]
-    shapes = {name: tuple(a.shape[:-2]) for name, a in arrays.items()}
+    laid_out = [X, arrays["y"], arrays.get("weights"), arrays.get("counts")]
+    shapes = {name: tuple(a.shape[:-2]) for name, a in arrays.items() if a.ndim > 2}
+    if not shapes and not fitted:
+        return (), laid_out
     batch = broadcast_batches({**shapes, "the fit": fitted} if fitted else shapes)
-    return batch, [with_axes(arrays.get(name), len(batch) + 2) for name in ("X", "y", "weights", "counts")]
+    return batch, [with_axes(a, len(batch) + 2) for a in laid_out]
 
 
 def broadcast_batches(shapes: dict[str, Shape]) -> Shape:
     axes = max(map(len, shapes.values()))
-    if not axes:
-        return ()
     lengths = [
         set(axis) - {1} for axis in zip(*((1,) * (axes - len(s)) + s for s in shapes.values()), strict=True)
     ]
@@ -93,8 +92,8 @@ def read_ridge(home: Backend, value: Any, batch: Shape) -> Array | None:
         a not in (1, b) for a, b in zip(shape[::-1], batch[::-1], strict=False)
     ):
         raise ValueError(
-            f"ridge has shape {shape}, which does not broadcast to the batch shape {batch}. Give one number, or "
-            "one for each member. To try several penalties, broadcast X to a batch of that many members."
+            f"ridge has shape {shape}, which does not broadcast to the batch shape {batch}. Give one "
+            "number, or one for each member. To try several penalties, broadcast X to that many members."
         )
     if not home.all((ridge >= 0) & (ridge < math.inf)):
         raise ValueError(f"ridge must be finite and not negative, but it is {value}.")
@@ -102,9 +101,7 @@ def read_ridge(home: Backend, value: Any, batch: Shape) -> Array | None:
 
 
 def read_flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool) and not (
-        compat.is_numpy_array(value) and value.dtype == bool and value.ndim == 0
-    ):
+    if not isinstance(value, Hashable) or value not in (True, False):
         raise TypeError(f"{name} must be True or False, but it is {value!r}.")
     return bool(value)
 
@@ -124,8 +121,8 @@ def check_memory(rows: Rows) -> None:
     if needed > 2**28 and needed > (memory := rows.backend.memory()):
         batch = f" in each of {members:,} members" if members > 1 else ""
         raise TooLargeError(
-            f"Fitting {n:,} rows by {m - rows.lead:,} columns{batch} needs about {needed / 1e9:,.1f} GB for its "
-            f"{side:,} × {side:,} factors and its results, but the device has {memory / 1e9:,.1f} GB. "
+            f"Fitting {n:,} rows by {m - rows.lead:,} columns{batch} needs about {needed / 1e9:,.1f} GB "
+            f"for its {side:,} × {side:,} factors and its results, but the device has {memory / 1e9:,.1f} GB. "
             "Use fewer columns or members, or an iterative solver."
         )
 

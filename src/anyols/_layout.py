@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     def shape(self, backend: Backend, array: Array, per_row: bool = False) -> Array:
         """(..., rows, [k]) if `per_row`, else (..., [k])."""
         if self.separate:
-            array = array[..., 0].mT if array.ndim > 2 else array
+            array = array[..., 0].mT
         shape = (*self.batch, array.shape[-2], 1 if self.targets is None else self.targets)
         if tuple(array.shape) != shape:
             array = backend.xp.broadcast_to(array, shape)

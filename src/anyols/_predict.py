@@ -39,7 +39,10 @@ def prepare(
         values = _read_y(home, y[0], layout.targets)
         double = _inputs.needs_double(home, X, values, y[0])
     else:
-        values, double = X[..., :0], home.is_floating(X) and home.float_type(X) != home.single
+        values, double = (
+            home.full((X.shape[-2], 0), 0.0),
+            home.is_floating(X) and home.float_type(X) != home.single,
+        )
     batch, arrays = _inputs.read_rows(home, X, values, targets or not y, weights, counts, layout.batch)
     layout = layout._replace(batch=batch, double=layout.double or double)
 
@@ -58,8 +61,7 @@ def predictions(data: NewData) -> Array:
     rows, frame = data.rows, data.frame
     backend, lead = rows.backend, rows.lead
     if data.layout.separate:
-        X = rows.X[..., None, :, :]
-        rows = rows._replace(batch=(*rows.batch, data.layout.targets), X=X, y=X[..., :0])
+        rows = rows._replace(batch=(*rows.batch, frame.coef.shape[-3]), X=rows.X[..., None, :, :])
 
     def predict_block(block: Rows) -> list[Array]:
         centred = backend.shifted(block.X, frame.x_shift, frame.dtype, None, None) if lead else block.X
@@ -79,7 +81,7 @@ def residuals(data: NewData) -> Array:
 
 
 def scores(data: NewData) -> list[Array]:
-    """The mse and R². Each sum of squares is the rss of a fit on no columns, which sees to weights and gaps."""
+    """The mse and R². Each sum of squares is the rss of a fit on no columns, with its weights and gaps."""
     rows, layout = data.rows, data.layout
     backend, xp = rows.backend, rows.backend.xp
     with backend.guard():
@@ -105,6 +107,7 @@ def scores(data: NewData) -> list[Array]:
 def _residuals(rows: Rows, frame: Frame) -> Array:
     backend = rows.backend
     coef = backend.cast(frame.coef, frame.dtype)
+    rows = rows._replace(y=backend.xp.broadcast_to(rows.y, (*rows.batch, *rows.y.shape[-2:])))
 
     def residual_block(block: Rows) -> list[Array]:
         data = panel(block, Block(block.X, block.y, None, None), frame)

@@ -67,7 +67,7 @@ class Fit:
     def rank(self) -> Array:
         """The rank of the design, counting the intercept, (..., [k])."""
         found = self._solution
-        return self._shaped(self._backend.xp.minimum(found.rank, found.nobs))
+        return self._shaped(self._backend.xp.minimum(found.rank + self._layout.lead, found.nobs))
 
     @property
     def df_resid(self) -> Array:
@@ -125,8 +125,8 @@ class Fit:
         coef = self.coef
         slopes = [f"{float(coef[j]):.6g}" for j in range(min(p, 6))] + [f"... {p - 6:,} more"] * (p > 6)
         return (
-            f"Fit(intercept={float(self.intercept):.6g}, coef=[{', '.join(slopes)}], r2={float(self.r2):.6g}, "
-            f"nobs={int(self.nobs)}, rank={int(self.rank)})"
+            f"Fit(intercept={float(self.intercept):.6g}, coef=[{', '.join(slopes)}], "
+            f"r2={float(self.r2):.6g}, nobs={int(self.nobs)}, rank={int(self.rank)})"
         )
 
     @property

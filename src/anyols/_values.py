@@ -30,8 +30,8 @@ def check_some_rows(rows: Rows, nobs: Array) -> None:
 def _faults(rows: Rows) -> Iterator[tuple[str, str, Array]]:
     """Each input and kind of fault that occurs, with flags for where."""
     backend, xp = rows.backend, rows.backend.xp
-    factors = {"weights": rows.weights, "counts": rows.counts}
-    factors = {name: backend.cast(a, backend.wide) for name, a in factors.items() if a is not None}
+    given = {"weights": rows.weights, "counts": rows.counts}
+    factors = {name: backend.cast(a, backend.wide) for name, a in given.items() if a is not None}
     used = reduce(operator.and_, (a != 0 for a in factors.values())) if factors else None
     tests = [(name, "a negative value", a < 0) for name, a in factors.items()]
     if (counts := factors.get("counts")) is not None:

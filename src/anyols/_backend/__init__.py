@@ -21,7 +21,7 @@ def backend_of(array: object) -> Backend:
     if compat.is_cupy_array(array):
         from anyols._backend.cupy import CupyBackend
 
-        return CupyBackend(compat.array_namespace(array), compat.device(array))
+        return CupyBackend.on(compat.array_namespace(array), compat.device(array).id)
     if compat.is_dask_array(array) or compat.is_pydata_sparse_array(array):
         raise TypeError(
             f"X is a {type(array).__module__.partition('.')[0]} array, but anyols needs a dense array "

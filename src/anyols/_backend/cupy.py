@@ -2,15 +2,22 @@
 
 import os
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import cupy
 import cupyx
+from cupyx.scipy.linalg import solve_triangular
 
 from anyols._backend.portable import Array, Backend, DType
 
 
 class CupyBackend(Backend):
+    @staticmethod
+    @cache
+    def on(xp: Any, index: int) -> "CupyBackend":
+        return CupyBackend(xp, cupy.cuda.Device(index))
+
     def product_type(self, dtype: DType, flops: float) -> DType:
         return dtype if os.environ.get("CUPY_TF32", "0") == "0" else self.wide
 
@@ -23,3 +30,9 @@ class CupyBackend(Backend):
     def cholesky(self, matrices: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):  # CuPy otherwise returns a failed factor in silence
             return super().cholesky(matrices)
+
+    def invert_upper(self, upper: Array) -> Array:
+        # cupy.linalg.inv factors the transpose, and its pivoting would lose the triangle.
+        if not upper.size:
+            return upper
+        return solve_triangular(upper, cupy.broadcast_to(self.eye(upper.shape[-1]), upper.shape).copy())

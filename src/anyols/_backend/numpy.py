@@ -21,9 +21,6 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 class NumpyBackend(Backend):
     def __init__(self, thread_limit: Callable[[], int]) -> None:
         super().__init__(xp, "cpu")
-        self.single, self.wide = _FLOAT32, _FLOAT64
-        self.eps = {np.dtype(dtype): eps for dtype, eps in self.eps.items()}
-        self.max_exponent = {np.dtype(dtype): top for dtype, top in self.max_exponent.items()}
         self.thread_limit = thread_limit
 
     def adopt(self, value: Any, name: str) -> Array:
@@ -137,6 +134,8 @@ class NumpyBackend(Backend):
         return super().cross(a, b)
 
     def squares(self, a: Array) -> Array:
+        if a.shape[-2] <= RUN and a.shape[-1] <= 32:
+            return _squares_by_column(a, a).astype(_FLOAT64, copy=False)
         by_row = a.shape[-1] > 32 and a.strides[-1] < a.strides[-2]
         return self.in_runs(_squares_by_row if by_row else _squares_by_column, a, a, RUN)
 
@@ -212,7 +211,8 @@ def _subtract(a: Array, shift: Array, dtype: DType) -> Array:
 def _weigh(a: Array, factors: Array | None, used: Array | None) -> Array:
     if factors is not None:
         a *= factors.astype(a.dtype, copy=False)
-    if used is not None and not used.all():
+    # A factor of zero has cleared the unused rows already, unless they held NaN or infinity.
+    if used is not None and not used.all() and not np.isfinite(np.dot(flat := a.ravel("K"), flat)):
         a[np.broadcast_to(~used[..., 0], a.shape[:-1])] = 0
     return a
 
@@ -227,8 +227,19 @@ def _invert_by_halves(upper: Array, out: Array) -> Array:
         out[...] = NUMPY.invert_upper(upper)
         return out
     head, tail = slice(size // 2), slice(size // 2, size)
-    first, last = (_invert_by_halves(upper[..., part, part], out[..., part, part]) for part in (head, tail))
-    np.matmul(-first @ upper[..., head, tail], last, out=out[..., head, tail])
+    workers = 2 if size >= 512 and threads.held() else 1
+    first, last = NUMPY.map(
+        lambda part: _invert_by_halves(upper[..., part, part], out[..., part, part]), [head, tail], workers
+    )
+
+    def fill(strip: slice) -> None:  # A⁻¹ is zero to the left of the strip's first row
+        right = slice(strip.start, head.stop)
+        np.matmul(-first[..., strip, right] @ upper[..., right, tail], last, out=out[..., strip, tail])
+
+    middle = head.stop * 4 // 9
+    NUMPY.map(
+        fill, [slice(0, middle), slice(middle, head.stop)] if size >= 256 else [slice(0, head.stop)], workers
+    )
     return out
 
 

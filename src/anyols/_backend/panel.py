@@ -15,7 +15,7 @@ class Panel:
         self.backend, self.ones, self.X, self.y = backend, ones, X, y
 
     def design(self) -> Array:
-        return self.backend.join([self.ones, self.X], axis=-1)
+        return self.backend.join(self.ones, self.X, axis=-1)
 
     def subtract(self, coef: Array) -> None:
         """Replace y by y − A·coef."""
@@ -31,8 +31,8 @@ class Panel:
             design = self.design()
             return backend.cross(design, design) if gram else None, backend.cross(design, y)
         # The ones ride along with y, so that X is read once for both.
-        side = backend.join([ones, y], axis=-1) if gram else y
-        edge = backend.join([backend.cross(ones, side), backend.cross(X, side)], axis=-2)
+        side = backend.join(ones, y, axis=-1) if gram else y
+        edge = backend.join(backend.cross(ones, side), backend.cross(X, side), axis=-2)
         return backend.cross(X, X) if gram else None, edge
 
 
@@ -40,5 +40,5 @@ def arrange(backend: "Backend", square: Array | None, edge: Array) -> tuple[Arra
     """AᵀA and Aᵀy, from those or from XᵀX and Aᵀ[1 | y]."""
     if square is None or square.shape[-1] == edge.shape[-2]:
         return square, edge
-    body = backend.join([edge[..., 1:, :1].mT, square], axis=-2)
-    return backend.join([edge[..., :1], body], axis=-1), edge[..., 1:]
+    body = backend.join(edge[..., 1:, :1].mT, square, axis=-2)
+    return backend.join(edge[..., :1], body, axis=-1), edge[..., 1:]

@@ -27,12 +27,14 @@ class Backend:
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
         self.device = device
-        dtypes = xp.__array_namespace_info__().dtypes(device=device)
-        self.single: DType = xp.float32
-        self.wide: DType = dtypes.get("float64", xp.float32)
-        self.integer: DType = dtypes.get("int64", xp.int32)
-        self.eps = {xp.float32: 2.0**-23, xp.float64: 2.0**-52}
-        self.max_exponent = {xp.float32: 126, xp.float64: 1022}
+        # Take the dtypes from arrays: in NumPy and CuPy those do not hash like `xp.float32` and its kin.
+        offered = xp.__array_namespace_info__().dtypes(device=device)
+        kinds = xp.float32, offered.get("float64", xp.float32), offered.get("int64", xp.int32)
+        self.single, self.wide, self.integer = (
+            xp.empty(0, dtype=kind, device=device).dtype for kind in kinds
+        )
+        self.eps = {self.wide: 2.0**-52, self.single: 2.0**-23}
+        self.max_exponent = {self.wide: 1022, self.single: 126}
 
     # Moving data
 
@@ -50,24 +52,23 @@ class Backend:
             raise dtype_error(name, array.dtype)
 
     def from_host(self, array: Array) -> Array:
-        if array.dtype.kind != "b" and not (array.dtype.kind == "f" and array.itemsize <= 4):
-            kind = self.wide if array.dtype.kind == "f" else self.integer
-            return self.xp.asarray(
-                np.array(array, dtype=array.dtype.kind + "8"), dtype=kind, device=self.device
-            )
-        return self.xp.asarray(
-            np.array(array, dtype="?" if array.dtype.kind == "b" else "f4"), device=self.device
-        )
+        if array.dtype.kind == "b":
+            plain, dtype = "bool", self.xp.bool
+        elif array.dtype.kind == "f":
+            plain, dtype = ("float32", self.single) if array.itemsize <= 4 else ("float64", self.wide)
+        elif array.dtype.kind == "u" and array.itemsize == 8:
+            plain, dtype = "float64", self.wide
+        else:
+            plain, dtype = "int64", self.integer
+        return self.xp.asarray(np.require(array, plain, ["C", "W"]), dtype=dtype, device=self.device)
 
     def from_elsewhere(self, array: Array, name: str) -> Array:
         """Take an array of another library or device."""
-        place = array.__dlpack_device__()
-        own_place = self.full((), 0.0).__dlpack_device__()
-        if place[0] in _HOST_MEMORY and (
-            own_place[0] not in _HOST_MEMORY or compat.array_namespace(array) is not self.xp
-        ):
+        place, own_place = array.__dlpack_device__(), self.full((), 0.0).__dlpack_device__()
+        foreign = compat.array_namespace(array) is not self.xp
+        if place[0] in _HOST_MEMORY and (foreign or own_place[0] not in _HOST_MEMORY):
             return self.from_host(np.from_dlpack(array))
-        if place == own_place and compat.array_namespace(array) is not self.xp:
+        if foreign and place == own_place:
             return self.xp.from_dlpack(array)
         raise ValueError(
             f"{name} is on device {compat.device(array)}, but X is on {self.device}. Move them to one device."
@@ -147,15 +148,14 @@ class Backend:
 
     # Passes over rows
 
-    def join(self, parts: Sequence[Array], axis: int) -> Array:
-        """Concatenate matrices along one of their two axes. Their batch axes broadcast."""
-        parts = [a for a in parts if a.shape[axis]] or parts[:1]
-        if len(parts) == 1:
-            return parts[0]
-        if len(batches := {a.shape[:-2] for a in parts}) > 1:
-            batch = np.broadcast_shapes(*batches)
-            parts = [self.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in parts]
-        return self.xp.concat(parts, axis=axis)
+    def join(self, first: Array, last: Array, axis: int) -> Array:
+        """Concatenate matrices, whose batch axes broadcast. If one is empty, the other is not copied."""
+        if not (first.shape[axis] and last.shape[axis]):
+            return first if first.shape[axis] else last
+        if first.shape[:-2] != last.shape[:-2]:
+            batch = np.broadcast_shapes(first.shape[:-2], last.shape[:-2])
+            first, last = (self.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (first, last))
+        return self.xp.concat([first, last], axis=axis)
 
     def shifted(
         self, a: Array, shift: Array, dtype: DType, factors: Array | None, used: Array | None

@@ -53,6 +53,11 @@ def hold() -> Iterator[int]:
             _lock.release()
 
 
+def held() -> bool:
+    """Whether this thread holds BLAS, so that other threads may work in its place."""
+    return getattr(_holder, "threads", 0) > 1
+
+
 def run(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
     """The tasks' results in order, from no more threads than `workers` or than BLAS was allowed."""
     if workers > 1:

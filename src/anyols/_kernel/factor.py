@@ -24,11 +24,16 @@ class Factor(NamedTuple):
     """R with RᵀR = AᵀA, and its inverse."""
 
     upper: Array  # R. With an intercept, R[1:, 0] = 0, and R[1:, 1:] is a factor of the centred columns
-    root: Array | None  # W = R⁻¹, so that W·Wᵀ inverts AᵀA; None where R is not square
+    root: Array  # W = R⁻¹, so that W·Wᵀ inverts AᵀA; None where R is not square
     norms: Array  # (1, m): of A's columns. Where it is zero, R and W hold a 1 in its place
-    inflation: Array | None  # (1, m): the diagonal of (AᵀA)⁻¹ for columns of unit norm
-    error: Array  # (1, 1): the relative error of W·Wᵀ that comes from the last Gram matrix
-    direct: bool  # whether that was AᵀA itself
+    inflation: Array  # (1, m): the diagonal of (AᵀA)⁻¹ for columns of unit norm
+    rounding: float  # the relative error of the last Gram matrix
+    loss: Array  # (1, 1): how much inverting it magnified that
+    direct: bool  # whether it was AᵀA itself
+
+    @property
+    def error(self) -> Array:
+        return self.rounding * self.loss
 
 
 class Factored(NamedTuple):
@@ -43,17 +48,19 @@ def tolerance(backend: Backend, dtype: DType) -> tuple[float, float]:
     return (1e-5, 1e-4) if backend.eps[dtype] > 1e-10 else (1e-12, 1e-10)
 
 
-def factorize(rows: Rows) -> Factored:
-    """Factor a design that has at least as many rows as columns."""
+def factorize(rows: Rows, dtype: DType = None) -> Factored:
+    """Factor a design that has at least as many rows as columns, starting with products in `dtype`."""
     backend = rows.backend
-    frame, guess = _pilot(rows)
+    if dtype is None:
+        dtype = backend.product_type(rows.dtype, rows.n * rows.m * rows.width)
+    frame, guess = _pilot(rows, dtype)
     basis = guess
     for attempt in range(MAX_PASSES):
         moments = measure(rows, frame, gram=True, basis=None if basis is None else basis.root)
         gram = moments.gram if basis is None else moments.gram + _floor(backend, basis)
         squares = backend.diagonal(gram)
         if attempt == 0 and (scaled := _in_range(rows, frame, moments, squares)) is not rows:
-            return factorize(scaled)
+            return factorize(scaled, dtype)
         factor = _cholesky(backend, gram, squares, frame.dtype, basis)
         if backend.all(factor.error <= tolerance(backend, rows.dtype)[1]):
             break
@@ -63,6 +70,12 @@ def factorize(rows: Rows) -> Factored:
             frame = _centred(rows, frame, moments, gram[..., :1, 1:])
         elif frame.dtype != backend.wide:
             frame = frame._replace(dtype=backend.wide)
+        elif (
+            rows.dtype != backend.wide
+            and basis is None
+            and 2 * factor.rounding < backend.eps[rows.dtype] ** 2 * rows.m
+        ):
+            break  # float64 resolves all that float32 data can, even where columns are dependent
         else:
             basis = _weakest_last(rows, factor)
     return Factored(rows, frame, moments, factor)
@@ -71,7 +84,7 @@ def factorize(rows: Rows) -> Factored:
 def factorize_wide(rows: Rows) -> Factored:
     """With fewer rows than columns, A is its own factor, once it is centred."""
     backend, xp = rows.backend, rows.backend.xp
-    frame = first_frame(rows)._replace(dtype=backend.wide)
+    frame = first_frame(rows, backend.wide)
     moments = measure(rows, frame, gram=False)
     upper = panel(rows, rows.read(), frame).design()
     squares = backend.squares(upper)
@@ -81,9 +94,11 @@ def factorize_wide(rows: Rows) -> Factored:
     if rows.lead:  # the first Householder step of QR, whose vector v has norm 1 and no negative entry
         v = upper[..., :1] / xp.where(norms[..., :1] > 0, norms[..., :1], 1.0)
         first = v.mT @ upper
-        rest = upper[..., 1:, :] - v[..., 1:, :] * ((first + upper[..., :1, :]) / (1 + v[..., :1, :]))
-        upper = xp.concat([first, rest], axis=-2)
-    return Factored(rows, frame, moments, Factor(upper, None, norms, None, backend.full((1, 1), 0.0), False))
+        upper[..., 1:, :] -= v[..., 1:, :] * ((first + upper[..., :1, :]) / (1 + v[..., :1, :]))
+        upper[..., :1, :] = first
+    return Factored(
+        rows, frame, moments, Factor(upper, None, norms, None, 0.0, backend.full((1, 1), 1.0), False)
+    )
 
 
 def whiten(backend: Backend, a: Array) -> Factor:
@@ -116,16 +131,16 @@ def surely_full_rank(factored: Factored) -> Array:
     return (relative * relative) @ factor.inflation[..., lead:].mT < 1
 
 
-def _pilot(rows: Rows) -> tuple[Frame, Factor | None]:
+def _pilot(rows: Rows, dtype: DType) -> tuple[Frame, Factor | None]:
     """A first frame and basis. For long data, factoring a sample foretells what the rest will need."""
     backend, xp, m, lead = rows.backend, rows.backend.xp, rows.m, rows.lead
     size = max(512, 16 * m, m * m // 16)
     if rows.n < 32 * size or rows.n * rows.width < PILOT_ENTRIES:
-        return first_frame(rows), None
+        return first_frame(rows, dtype), None
     sample = rows.sample(size)
-    used, frame, moments, factor = factored = factorize(sample)
+    used, frame, moments, factor = factored = factorize(sample, dtype)
     if used is not sample or not backend.all(moments.nobs > 2 * m):
-        return first_frame(rows), None
+        return first_frame(rows, dtype), None
     if not factor.direct:
         return frame, _weakest_last(rows, factor)
 
@@ -155,12 +170,13 @@ def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis
     """Factor a Gram matrix that was measured in `basis`, and say how many digits that lost."""
     xp, m = backend.xp, gram.shape[-1]
     norms = scale = xp.sqrt(squares)
-    if backend.all(squares > 0):
-        unit = gram / (scale * scale.mT)
-    else:
-        empty = backend.cast(squares == 0, backend.wide)
+    empty = None if backend.all(squares > 0) else backend.cast(squares == 0, backend.wide)
+    if empty is not None:
         scale = scale + empty
-        unit = backend.add_diagonal(gram / (scale * scale.mT), empty)
+    unit = gram / scale
+    unit /= scale.mT
+    if empty is not None:
+        unit = backend.add_diagonal(unit, empty)
     rounding, lift = GROWTH * backend.eps[dtype], 0.0
     while (upper := backend.cholesky(unit)) is None:
         if lift > m:
@@ -171,15 +187,27 @@ def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis
     inflation = backend.squares(root.mT)
     # The eigenvalues λ of `unit` sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
     loss = xp.sum(inflation, axis=-1, keepdims=True) - (m - 2)
-    error = (rounding + lift) * loss
-    upper, root = upper * scale, root / scale.mT
+    if m > 128 and dtype != backend.wide and not backend.all(loss < 16):
+        # The bound is loose for many mild correlations, and would cost a pass in float64.
+        loss = xp.minimum(loss, 2 * _norm_squared(backend, root) * _norm_squared(backend, upper))
+    upper *= scale
+    root /= scale.mT
     if basis is None:
-        return Factor(upper, root, norms, inflation, error, True)
+        return Factor(upper, root, norms, inflation, rounding + lift, loss, True)
     upper, root = upper @ basis.upper, basis.root @ root
-    # A column of zeros stays on an axis of its own, wherever that now stands in the order.
-    empty = backend.cast(squares == 0, backend.wide) @ xp.abs(basis.upper) > 0
-    norms = xp.where(empty, 0.0, xp.sqrt(backend.squares(upper)))
-    return Factor(upper, root, norms, backend.squares(root.mT * norms), error, False)
+    norms = xp.sqrt(backend.squares(upper))
+    if empty is not None:  # a column of zeros keeps an axis to itself, wherever that stands in the basis
+        norms = xp.where(empty @ xp.abs(basis.upper) > 0, 0.0, norms)
+    return Factor(upper, root, norms, backend.squares(root.mT * norms), rounding + lift, loss, False)
+
+
+def _norm_squared(backend: Backend, a: Array) -> Array:
+    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to."""
+    xp = backend.xp
+    vector = xp.cos(xp.arange(a.shape[-1], dtype=backend.wide, device=backend.device) ** 2)[:, None]
+    for _ in range(6):
+        vector = a.mT @ (a @ (vector / xp.sqrt(backend.squares(vector))))
+    return xp.sqrt(backend.squares(vector))
 
 
 def _weakest_last(rows: Rows, factor: Factor) -> Factor:
@@ -190,9 +218,7 @@ def _weakest_last(rows: Rows, factor: Factor) -> Factor:
     """
     backend, xp = rows.backend, rows.backend.xp
     sizes = backend.squares(factor.root * factor.norms.mT)
-    order = xp.argsort(
-        backend.join([-sizes[..., : rows.lead] - 1, sizes[..., rows.lead :]], axis=-1), axis=-1
-    )
+    order = xp.argsort(backend.join(-sizes[..., : rows.lead] - 1, sizes[..., rows.lead :], axis=-1), axis=-1)
     upper, root = (
         xp.take_along_axis(factor.upper, order.mT, axis=-2),
         xp.take_along_axis(factor.root, order, axis=-1),
@@ -212,7 +238,7 @@ def _floor(backend: Backend, basis: Factor) -> Array:
 def _in_range(rows: Rows, frame: Frame, moments: Moments, squares: Array) -> Rows:
     """`rows`, or rescaled rows if the squares overflowed or vanished. Bad values show here too."""
     backend = rows.backend
-    sizes = backend.join([squares, moments.y_squares], axis=-1)
+    sizes = backend.join(squares, moments.y_squares, axis=-1)
     eps, top = backend.eps[frame.dtype], 2.0 ** backend.max_exponent[frame.dtype]
     return (
         rows if backend.all((sizes > rows.n / (top * eps * eps)) & (sizes < top * eps)) else rows.rescaled()

@@ -4,7 +4,6 @@ A block becomes the panel √w · [1 | X − x_shift | y − y_shift]. Its first
 whose column of ones (if there is an intercept) absorbs whatever the shift missed of the mean.
 """
 
-import operator
 from typing import NamedTuple
 
 from anyols._backend import Array, DType, Panel, arrange
@@ -17,11 +16,11 @@ class Frame(NamedTuple):
     x_shift: Array  # (1, p)
     y_shift: Array  # (1, k)
     dtype: DType  # of the products
-    coef: Array | None = None  # (m, k): y gives way to the residuals r = y − A·coef
+    coef: Array = None  # (m, k): y gives way to the residuals r = y − A·coef
 
 
 class Moments(NamedTuple):
-    gram: Array | None  # (m, m): AᵀA, or ZᵀZ with Z = A·basis
+    gram: Array  # (m, m): AᵀA, or ZᵀZ with Z = A·basis; None if not asked for
     cross: Array  # (m, k): Aᵀr
     squares: Array  # (1, k): Σ r²
     y_sums: Array  # (lead, k): Σ y about its shift
@@ -30,14 +29,13 @@ class Moments(NamedTuple):
     nobs: Array  # (1, 1)
 
 
-def first_frame(rows: Rows) -> Frame:
+def first_frame(rows: Rows, dtype: DType) -> Frame:
     """Shift by the mean of a sample. A bad guess costs a pass and no accuracy."""
     backend, xp = rows.backend, rows.backend.xp
-    dtype = backend.product_type(rows.dtype, rows.n * rows.m * rows.width)
-    if not (rows.lead and rows.n):
+    if not rows.lead:
         zeros = (backend.full((1, a.shape[-1]), 0.0, backend.float_type(a)) for a in (rows.X, rows.y))
         return Frame(next(zeros), next(zeros), dtype)
-    X, y, root, used = rows.sample(min(max(16, rows.m // 2), 256)).read()
+    X, y, root, used = rows.sample(max(16, rows.m, min(rows.n // 32, 256))).read()
     if root is None:
         share = backend.full((1, X.shape[-2]), 1 / X.shape[-2])
     else:
@@ -94,7 +92,10 @@ def measure(rows: Rows, frame: Frame, *, gram: bool, basis: Array | None = None)
 
 
 def _add(total: Moments, more: Moments) -> Moments:
-    return Moments(*(a if a is None else operator.iadd(a, b) for a, b in zip(total, more, strict=True)))
+    for field, values in zip(total, more, strict=True):
+        if field is not None:
+            field += values
+    return total
 
 
 def _count(rows: Rows, used: Array) -> Array:

@@ -15,6 +15,7 @@ TIER_BITS = 4  # columns within a factor 2⁴ of each other count as one scale
 
 class RowSpace(NamedTuple):
     basis: Array  # (p, r): orthonormal columns in the user's units, and zero columns beyond the rank
+    reduced: Array  # (r, r): M·basis
     rank: Array  # (1, 1)
     estimable: Array  # (p, 1)
 
@@ -23,9 +24,18 @@ def row_space(backend: Backend, factor: Array, noise: Array) -> RowSpace:
     """Analyse M (r, p) with r ≤ p, whose column j is known only to within a norm of noise[j]."""
     xp, (r, p) = backend.xp, factor.shape[-2:]
     if r == 0:
-        return RowSpace(factor.mT, _count(backend, factor[..., :1] > 0, -2), noise.mT < 0)
+        return RowSpace(factor.mT, factor[..., :0], _count(backend, factor[..., :1] > 0, -2), noise.mT < 0)
     # In units of their noise, columns of pure noise have singular values under this.
     threshold = math.sqrt(p / r)
+
+    if r < p:  # independent, well-conditioned rows are a basis as they stand
+        white = whiten(backend, factor.mT)
+        limit = threshold * xp.max(noise, axis=-1, keepdims=True)
+        clear = xp.sum(backend.squares(white.root * limit), axis=-1, keepdims=True) < 1
+        if white.direct and backend.all(clear & xp.all(white.norms > 0, axis=-1, keepdims=True)):
+            basis = factor.mT @ white.root
+            estimable = 1 - backend.squares(basis.mT) <= 4 * white.error
+            return RowSpace(basis, white.upper.mT, _count(backend, white.norms > 0, -1), estimable.mT)
 
     # A column is dead if it varies no more than its noise. Dividing by the noise first avoids overflow.
     signal = factor / xp.where(noise > 0, noise, math.inf)
@@ -54,7 +64,8 @@ def row_space(backend: Backend, factor: Array, noise: Array) -> RowSpace:
 
     scale = xp.where(alive, xp.log2(strength) + xp.log2(noise), -math.inf)
     graded = _in_user_units(backend, unit_basis, scale.mT, xp.max(doubt, axis=-1, keepdims=True))
-    return RowSpace(graded @ whiten(backend, graded).root, _count(backend, kept, -1), (outside <= doubt).mT)
+    basis = graded @ whiten(backend, graded).root
+    return RowSpace(basis, factor @ basis, _count(backend, kept, -1), (outside <= doubt).mT)
 
 
 def _square_factor(backend: Backend, wide: Array) -> Array:

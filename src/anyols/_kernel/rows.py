@@ -61,9 +61,9 @@ class Rows(NamedTuple):
         return self.weights is not None or self.counts is not None or self.drop or self.n == 0
 
     def take(self, rows: slice) -> "Rows":
-        X, y, weights, counts = (
-            None if a is None else a[..., rows, :] for a in (self.X, self.y, self.weights, self.counts)
-        )
+        X, y = self.X[..., rows, :], self.y[..., rows, :]
+        weights = None if self.weights is None else self.weights[..., rows, :]
+        counts = None if self.counts is None else self.counts[..., rows, :]
         return Rows(
             self.backend, self.batch, X, y, self.dtype, self.lead, weights, counts, self.drop, self.units
         )
@@ -93,18 +93,21 @@ class Rows(NamedTuple):
         if self.counts is not None and backend.is_floating(self.counts):
             given[-1] = xp.where(given[-1] == xp.floor(given[-1]), given[-1], math.nan)
         used = reduce(xp.logical_and, flags)
-        root = reduce(xp.multiply, map(xp.sqrt, given)) if given else backend.full((1, 1), 1.0)
-        return xp.where(used, root, 0.0), used
+        if not given:
+            return backend.cast(used, backend.wide), used
+        root = reduce(xp.multiply, map(xp.sqrt, given))
+        return root if len(flags) == 1 else xp.where(used, root, 0.0), used
 
     def plan(self, cost: int = 8) -> tuple[int, int]:
         """The rows in a block and the threads for a pass that needs `cost` bytes for each entry."""
-        n, m, width = self.n, self.m, self.width
+        n, width = self.n, self.width
         stride = math.prod(self.batch) * width
         if n * stride <= SMALL:
             return n, 1
+        cost += 48 // width if self.may_be_empty else 0  # the weights' own arithmetic
         entries, workers = self.backend.schedule(n * stride, cost, width)
         step = max(16, entries // stride)
-        if stride == width and n > m:
+        if stride == width and n > (m := self.m):
             step = max(step, 3 * m)  # adding up an m × m product must cost little beside making it
         if n <= step:
             return n, 1
@@ -137,7 +140,7 @@ class Rows(NamedTuple):
         Returns `self` if that is so already. Raises NotFinite if a row in use holds a bad value.
         """
         backend, xp = self.backend, self.backend.xp
-        if self.units is not None or self.n == 0:
+        if self.units is not None:
             return self
         peaks = self.fold(_peaks, lambda a, b: tuple(map(xp.maximum, a, b)))
         if not all(backend.all(xp.isfinite(peak)) for peak in peaks):

@@ -1,0 +1,138 @@
+"""The accuracy promise, against exact arithmetic, and the ordinary data that breaks other solvers."""
+
+import numpy as np
+import pytest
+
+import anyols
+import exact
+from designs import X, awkward, columns, conditioned, x, y, z
+
+
+def assert_promise(xp, design, target, weights=None, intercept=True):
+    arrays = [None if a is None else xp.array(a, a.dtype) for a in (design, target, weights)]
+    fit = anyols.fit(*arrays[:2], weights=arrays[2], intercept=intercept)
+    assert max(exact.shortfall(xp.host(fit.coef), xp.host(fit.rss), design, target, weights, intercept)) < 1
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_promise(xp, dtype, seed):
+    rng = np.random.default_rng(seed)
+    kappa = 10 ** (seed % 12 * (1 if dtype == "float64" else 0.4))
+    design, target = awkward(rng, rng.choice([20, 150, 1400]), rng.choice([2, 5, 13]), kappa, dtype)
+    weights = (rng.random(len(target)) ** 3 + 1e-3).astype(dtype) if seed % 5 == 0 else None
+    assert_promise(xp, np.asfortranarray(design) if seed % 2 else design, target, weights)
+
+
+@pytest.mark.parametrize("kappa", [1, 1e2, 1e4])
+def test_promise_without_intercept(xp, dtype, kappa):
+    rng = np.random.default_rng(0)
+    design = conditioned(rng, 700, 14, kappa if dtype == "float32" else kappa**2.5)
+    assert_promise(xp, design.astype(dtype), design.sum(axis=1).astype(dtype), intercept=False)
+
+
+@pytest.fixture
+def sampled(monkeypatch):
+    """Treat data of a size that exact arithmetic can check as long: a pilot sample, and many blocks."""
+    monkeypatch.setattr("anyols._kernel.factor.PILOT_ENTRIES", 0)
+    monkeypatch.setattr("anyols._kernel.rows.Rows.plan", lambda rows, cost=8: (min(rows.n, 3000), 2))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_promise_on_long_data(xp, dtype, seed, sampled):
+    kappa = 10 ** (seed // 2 * (3.5 if dtype == "float64" else 1.4))
+    assert_promise(xp, *awkward(np.random.default_rng(seed), 17_000, 4, kappa, dtype))
+
+
+@pytest.mark.parametrize("surprise", ["dummy", "independence", "offset", "outlier", "weights"])
+def test_sample_is_unlike_the_rest(xp, dtype, surprise, sampled):
+    rng = np.random.default_rng(0)
+    n = 17_000
+    design, weights = rng.standard_normal((n, 4)), None
+    in_sample = np.arange(n) % (n // 512 | 1) == 0
+    if surprise == "dummy":
+        design[:, 0] = np.arange(n) == 1
+    elif surprise == "independence":
+        design[in_sample, 1] = design[in_sample, 0]
+    elif surprise == "offset":
+        design[~in_sample, 0] += 1e3
+    elif surprise == "outlier":
+        design[0, :2] = 1e5
+    else:
+        design, weights = design + 1e3, (np.arange(n) % 1000 == 1).astype(dtype)
+    target = design @ [1, -2, 3, 4] + 0.01 * rng.standard_normal(n)
+    assert_promise(xp, design.astype(dtype), target.astype(dtype), weights)
+
+
+@pytest.mark.parametrize("p", [3, 40, 150])
+def test_float32_rounding_that_does_not_cancel(xp, p):
+    """Sums of a few distinct values round the same way each time. y is exact, and so is the answer."""
+    rng = np.random.default_rng(p)
+    design = np.sort(rng.integers(2, size=(6000, p)), axis=0) if p == 3 else rng.integers(2, size=(6000, p))
+    design = np.where(design, 1229.0, 2867.0) / 4096
+    design[:p] = np.eye(p)
+    coef = rng.integers(1, 4, p)
+    # Each row comes twice, with opposite errors.
+    design, target = np.tile(design, (2, 1)), np.concatenate([design @ coef + 1, design @ coef - 1])
+    fit = anyols.fit(xp.array(design, "float32"), xp.array(target, "float32"))
+    limit = 1e-5 if p > 3 else 1e-5 * np.linalg.cond(design - design.mean(axis=0))
+    assert np.linalg.norm(xp.host(fit.coef) - coef) < limit * np.linalg.norm(coef)
+    xp.close(fit.rss, 12_000, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "design", "expected"),
+    [
+        ("float64", columns(x * 1e7, z), [1, 2e-7, 3]),
+        ("float64", columns(x + 1.7e9, z), [-3399999999, 2, 3]),
+        ("float64", columns(x + 1e15, z), [1 - 2e15, 2, 3]),
+        ("float64", columns(x * 1e100, z * 1e-100), [1, 2e-100, 3e100]),
+        ("float64", columns(x * 1e200, z * 1e-200), [1, 2e-200, 3e200]),
+        ("float32", columns(x + 1e4, z), [-19999, 2, 3]),
+        ("float32", columns(x + 1e6, z), [-1999999, 2, 3]),
+        ("float32", columns(x * 1e25, z * 1e-25), [1, 2e-25, 3e25]),
+        ("float32", np.tile(columns(x, z / 64), (16_384, 1)), [1, 2, 192]),
+        ("float32", np.tile(columns(x, z * 1e-25), (16_384, 1)), [1, 2, 3e25]),
+    ],
+    indirect=["dtype"],
+)
+def test_units_and_offsets(xp, dtype, design, expected):
+    fit = anyols.fit(xp.array(design, dtype), xp.array(np.resize(y, len(design)), dtype))
+    xp.close(fit.intercept, expected[0], exact.COEF_FLOOR[dtype])
+    xp.close(fit.coef, expected[1:], exact.COEF_FLOOR[dtype])
+    xp.close(fit.r2, 30 / 31, exact.COEF_FLOOR[dtype])
+
+
+@pytest.mark.parametrize("power", [-1, 1])
+def test_r2_survives_a_target_whose_squares_do_not_fit(xp, dtype, power):
+    scale = (1e200 if dtype == "float64" else 1e25) ** power
+    fit = anyols.fit(xp.array(X, dtype), xp.array(y * scale, dtype))
+    xp.close(fit.coef, [2 * scale, 3 * scale], exact.COEF_FLOOR[dtype])
+    xp.close(fit.r2, 30 / 31, exact.COEF_FLOOR[dtype])
+
+
+def test_target_that_barely_varies(xp):
+    xp.need_float64()
+    xp.close(anyols.fit(xp.array(X), xp.array(100 + y / 2**20)).r2, 30 / 31)
+
+
+@pytest.mark.parametrize("n", [8, 77, 4001])
+def test_constant_target(xp, dtype, n):
+    design = np.random.default_rng(n).standard_normal((n, 2))
+    fit = anyols.fit(xp.array(design, dtype), xp.array(np.full(n, 0.1), dtype))
+    assert np.isnan(xp.host(fit.r2))
+    assert xp.host(fit.intercept) == np.array(0.1, dtype)
+    assert xp.host(fit.rss) == 0
+    assert not xp.host(fit.coef).any()
+
+
+def test_condition_number(xp):
+    design = conditioned(np.random.default_rng(0), 200, 6, 1e3) * [1, 10, 100, 1e-3, 1, 1] + 0.1
+    centred = design - design.mean(axis=0)
+    expected = np.linalg.cond(centred / centred.std(axis=0))
+    xp.close(anyols.fit(xp.array(design), xp.array(design[:, 0])).condition_number, expected, 1e-2)
+
+
+def test_many_columns(xp):
+    rng = np.random.default_rng(0)
+    design, coef = rng.integers(-4, 5, (2500, 530)).astype(float), rng.integers(1, 5, 530)
+    xp.close(anyols.fit(xp.array(design), xp.array(design @ coef)).coef, coef)

@@ -1,0 +1,60 @@
+"""The package's surface and structure."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import anyols
+
+ROOT = Path(anyols.__file__).parent
+
+# Each module may import those before it, and its own package's.
+LAYERS = [
+    "_errors",
+    "_backend",
+    "_kernel",
+    "_inputs",
+    "_values",
+    "_layout",
+    "_predict",
+    "_result",
+    "_fit",
+    "__init__",
+]
+
+
+def test_public_names():
+    assert anyols.__all__ == ["Evaluation", "Fit", "RankWarning", "fit"]
+    assert [name for name in dir(anyols.Fit) if not name.startswith("_")] == [
+        *["coef", "condition_number", "df_resid", "estimable", "evaluate", "feature_names", "intercept"],
+        *["mse", "nobs", "predict", "r2", "rank", "residuals", "rss"],
+    ]
+
+
+def test_importing_and_fitting_load_no_heavy_library():
+    program = "import sys, anyols; anyols.fit([1, 2, 3], [1, 2, 4]); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"torch", "cupy", "scipy", "pandas", "sklearn"} & set(loaded.split())
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+
+
+def test_imports_point_downward_and_only_the_backend_knows_the_libraries():
+    for path in ROOT.rglob("*.py"):
+        layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        for package, *inner in imports(path):
+            if package == "anyols":
+                assert LAYERS.index(inner[0]) <= LAYERS.index(layer), f"{path.name} imports {inner[0]}"
+            else:
+                assert layer == "_backend" or package in sys.stdlib_module_names, (
+                    f"{path.name} imports {package}"
+                )

@@ -1,0 +1,187 @@
+"""Dependent columns, more columns than rows, and ridge."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import anyols
+import exact
+from designs import X, columns, conditioned, x, y, z
+
+
+def deficient_fit(xp, design, target=y, dtype=None, **options):
+    with pytest.warns(anyols.RankWarning) as caught:
+        fit = anyols.fit(xp.array(design, dtype), xp.array(target, dtype), **options)
+    assert len(caught) == 1
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("design", "expected", "estimable"),
+    [
+        (columns(x, z, x + z), [1, 1 / 3, 4 / 3, 5 / 3], [0, 0, 0]),
+        (columns(x, x + 2, z), [-1, 1, 1, 3], [0, 0, 1]),
+        (columns(1e8 * x, 3e8 * x, z / 1e8), [1, 2e-9, 6e-9, 3e8], [0, 0, 1]),
+        (columns(1e8 * x, z / 1e8, 3e8 * x, 2 * z / 1e8), [1, 2e-9, 6e7, 6e-9, 1.2e8], [0, 0, 0, 0]),
+        (columns(x * 2.0**80, x * 2.0**80, z / 2.0**80), [1, 2.0**-80, 2.0**-80, 3 * 2.0**80], [0, 0, 1]),
+        (columns(x, np.ones(8), z), [1, 2, 0, 3], [1, 0, 1]),
+        (columns(x, np.zeros(8), z), [1, 2, 0, 3], [1, 0, 1]),
+    ],
+)
+def test_least_norm(xp, design, expected, estimable):
+    fit = deficient_fit(xp, design)
+    xp.close(fit.intercept, expected[0])
+    xp.close(fit.coef, expected[1:])
+    xp.close(fit.rss, 8)
+    xp.close(fit.rank, 3)
+    xp.close(fit.estimable, estimable)
+    xp.close(fit.condition_number, np.inf)
+
+
+def test_rounding_noise_is_not_a_regressor(xp):
+    design = np.tile(columns(x, z, np.full(8, 0.1)), (125, 1)).astype("float32")
+    design[::3, 2] = np.nextafter(design[0, 2], 1)
+    for data in (design, np.where([0, 0, 1], design[1], design)):
+        fit = deficient_fit(xp, data, np.tile(y, 125), "float32")
+        xp.close(fit.intercept, 1, 1e-5)
+        xp.close(fit.coef, [2, 3, 0], 1e-5)
+
+
+@pytest.mark.parametrize(("n", "p", "rank"), [(300, 8, 5), (4000, 90, 40), (30, 200, 12)])
+def test_dependence_is_found_through_rounding(xp, dtype, n, p, rank):
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((n, rank)).astype(dtype)
+    design = (factors @ rng.standard_normal((rank, p)).astype(dtype) + 30) * (
+        10 ** rng.uniform(-3, 3, p)
+    ).astype(dtype)
+    fit = deficient_fit(xp, design, factors[:, 0], dtype)
+    xp.close(fit.rank, rank + 1)
+    xp.close(fit.predict(xp.array(design, dtype)), factors[:, 0], floor=3000 * np.finfo(dtype).eps)
+    assert not xp.host(fit.estimable).any()
+
+
+def test_one_time_in_two_units(xp):
+    xp.need_float64()
+    fit = deficient_fit(xp, columns(x + 1.7e9, (x + 1.7e9) / 3600, z))
+    xp.close(fit.estimable, [0, 0, 1])
+    xp.close(fit.coef, [2 / (1 + 3600**-2), 2 / (3600 + 1 / 3600), 3], 1e-6)
+
+
+def test_dependence_beside_ill_conditioning(xp):
+    xp.need_float64()
+    design = conditioned(np.random.default_rng(0), 60, 5, 1e8)
+    design = columns(np.resize(x, 60), design, np.resize(x, 60))
+    target = np.resize(y, 60)
+    fit, expected = deficient_fit(xp, design, target), exact.solve(design, target)
+    xp.close(fit.estimable, expected.estimable)
+    xp.close(fit.rss, expected.rss, 1e-7)
+    xp.close(fit.coef[1:-1], expected.coef[1:-1], 1e-5)
+
+
+def test_dummy_trap_in_long_data(xp, dtype, monkeypatch):
+    monkeypatch.setattr("anyols._kernel.factor.PILOT_ENTRIES", 0)
+    rng = np.random.default_rng(0)
+    design = columns(np.eye(3)[rng.integers(3, size=20_000)], rng.standard_normal((20_000, 2))).astype(dtype)
+    target = (design @ [1, 2, 3, 4, 5] + rng.standard_normal(20_000)).astype(dtype)
+    fit, expected = deficient_fit(xp, design, target, dtype), exact.solve(design, target)
+    xp.close(fit.coef, expected.coef, floor=exact.COEF_FLOOR[dtype])
+    xp.close(fit.estimable, [0, 0, 0, 1, 1])
+
+
+def test_zero_matrix(xp):
+    fit = deficient_fit(xp, np.zeros((8, 2)), intercept=False)
+    xp.close(fit.coef, [0, 0])
+    xp.close(fit.rank, 0)
+    xp.close(fit.rss, 760)
+
+
+def test_more_columns_than_rows(xp):
+    fit = deficient_fit(xp, [[1.0, 0, 0], [0, 1, 0]], [1.0, 3])
+    xp.close(fit.intercept, 2)
+    xp.close(fit.coef, [-1, 1, 0])
+    xp.close(fit.df_resid, 0)
+    fit = deficient_fit(xp, [[1.0, 0, 0], [0, 1, 1]], [1.0, 3], intercept=False)
+    xp.close(fit.coef, [1, 1.5, 1.5])
+    xp.close(fit.estimable, [1, 0, 0])
+
+
+def test_one_row(xp):
+    fit = deficient_fit(xp, [[1.0, 2]], [3.0])
+    xp.close(fit.coef, [0, 0])
+    xp.close(fit.intercept, 3)
+    xp.close(fit.rank, 1)
+
+
+def test_very_wide(xp):
+    rng = np.random.default_rng(0)
+    design = rng.integers(-3, 4, (12, 200_000)).astype(float)
+    coef = (design[0] - design[1]) / 1024  # in the row space, so it is the answer of least norm
+    xp.close(deficient_fit(xp, design, design @ coef).coef, coef, floor=xp.tolerance * 1e-2)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_against_exact_least_norm_and_ridge(xp, dtype, seed):
+    rng = np.random.default_rng(seed)
+    n, p = rng.choice([4, 12, 700]), rng.choice([3, 6, 10])
+    rank, intercept = rng.integers(1, p + 1), seed % 4 > 0
+    base = rng.integers(-50, 50, (n, rank))
+    mix = np.hstack(
+        [np.eye(rank), rng.integers(-3, 4, (rank, p - rank)) * (rng.random((rank, p - rank)) < 0.5)]
+    )
+    design = rng.permuted(base @ mix, axis=1) if n == 4 else (base @ mix)[:, rng.permutation(p)]
+    design += (
+        intercept * rng.integers(2, size=p) * 2.0 ** rng.integers(14 if dtype == "float32" else 35, size=p)
+    )
+    design = (design * 2.0 ** (rng.integers(-4, 5, p) * rng.choice([0, 1, 10]))).astype(dtype)
+    target = (base @ rng.standard_normal(rank) + rng.standard_normal(n)).astype(dtype)
+    weights = np.append([1, 1], rng.integers(4, size=n - 2)) if seed % 3 == 0 else np.ones(n, dtype=int)
+    ridge = 4.0 ** rng.integers(-15, 8) if seed % 2 else 0
+
+    expected = exact.solve(design, target, weights, intercept, ridge)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        arrays = xp.array(design, dtype), xp.array(target, dtype)
+        fit = anyols.fit(*arrays, weights=xp.array(weights), intercept=intercept, ridge=ridge)
+    assert len(caught) == (not ridge and expected.rank < p)
+    xp.close(fit.rank, expected.rank + intercept)
+    xp.close(fit.estimable, expected.estimable)
+    for scale in (
+        1,
+        design.astype(float).std(axis=0),
+    ):  # in the user's units, and in those that show in the fit
+        error = np.linalg.norm((xp.host(fit.coef) - expected.coef) * scale)
+        assert error <= exact.RSS_FLOOR[dtype] * np.linalg.norm(expected.coef * scale)
+    xp.close(fit.rss, expected.rss, exact.RSS_FLOOR[dtype], floor=np.finfo(dtype).eps * target @ target)
+
+
+def test_ridge(xp):
+    fit = anyols.fit(xp.array(X), xp.array(y), ridge=8)
+    xp.close(fit.intercept, 2.12)
+    xp.close(fit.coef, [1.68, 1.5])
+    xp.close(fit.rss, 8 + 42 * 0.32**2 + 8 * 1.5**2)
+
+
+def test_least_norm_is_the_limit_of_ridge(xp):
+    fit = anyols.fit(xp.array(columns(x, z, x + z)), xp.array(y), ridge=1e-14)
+    xp.close(fit.coef, [1 / 3, 4 / 3, 5 / 3])
+    xp.close(fit.rank, 3)
+
+
+def test_ridge_for_each_member(xp):
+    design = np.broadcast_to(X, (3, 8, 2))
+    fit = anyols.fit(xp.array(design), xp.array(y), ridge=xp.array([0.0, 8, 42]))
+    xp.close(fit.coef, [[2, 3], [1.68, 1.5], [1, 0.48]])
+
+
+def test_only_members_without_ridge_warn(xp):
+    design = xp.array([X, columns(x, x)])
+    anyols.fit(design, xp.array(y), ridge=[0, 1])
+    with pytest.warns(anyols.RankWarning, match="1 of 2 members"):
+        anyols.fit(design, xp.array(y), ridge=[1, 0])
+
+
+def test_warning_names_ten_columns_and_the_caller(xp):
+    with pytest.warns(anyols.RankWarning, match=r"rank 3 for 15 .* of x1, x2, .* x10 and 3 more\.") as caught:
+        anyols.fit(xp.array(columns(z, *[x] * 13)), xp.array(y))
+    assert caught[0].filename == __file__
