@@ -122,7 +122,7 @@ def check_memory(rows: Rows) -> None:
         batch = f" in each of {members:,} members" if members > 1 else ""
         raise TooLargeError(
             f"Fitting {n:,} rows by {m - rows.lead:,} columns{batch} needs about {needed / 1e9:,.1f} GB "
-            f"for its {side:,} × {side:,} factors and its results, but the device has {memory / 1e9:,.1f} GB. "
+            f"for its {side:,} × {side:,} factors and results, but the device has {memory / 1e9:,.1f} GB. "
             "Use fewer columns or members, or an iterative solver."
         )
 
