@@ -13,6 +13,7 @@ from anyols._backend import Backend
 BACKENDS = {
     "numpy": ("numpy", ["numpy", "numpy-portable"]),
     "torch": ("torch", ["torch", "torch-native"]),
+    "jax": ("jax", ["jax", "jax-no_float64"]),
     "cupy": ("cupy", ["cupy"]),
     "array-api-strict": ("array_api_strict", ["strict-CPU_DEVICE", "strict-device1", "strict-no_float64"]),
 }
@@ -40,7 +41,8 @@ class Place:
     def __init__(self, name):
         self.name = name
         library, _, variant = name.partition("-")
-        self.module = importlib.import_module("array_api_strict" if library == "strict" else library)
+        modules = {"strict": "array_api_strict", "jax": "jax.numpy"}
+        self.module = importlib.import_module(modules.get(library, library))
         self.namespace = compat.array_namespace(self.module.zeros(1))
         self.device = (
             self.module.Device(variant) if library == "strict" else compat.device(self.module.zeros(1))
@@ -98,7 +100,11 @@ def xp(request, monkeypatch):
         monkeypatch.setattr(
             "anyols._backend.NUMPY", PortableNumpy(compat.array_namespace(np.zeros(1)), "cpu")
         )
-    return Place(request.param)
+    if request.param.startswith("jax"):
+        with importlib.import_module("jax").enable_x64(request.param != "jax-no_float64"):
+            yield Place(request.param)
+    else:
+        yield Place(request.param)
 
 
 @pytest.fixture(params=["float64", "float32"])

@@ -17,10 +17,12 @@ LAYERS = [
     "_inputs",
     "_values",
     "_layout",
+    "_solver",
     "_predict",
     "_result",
     "_fit",
     "__init__",
+    "torch",
 ]
 
 
@@ -52,7 +54,9 @@ def test_imports_point_downward_and_only_the_backend_knows_the_libraries():
     for path in ROOT.rglob("*.py"):
         layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
         for package, *inner in imports(path):
-            if package == "anyols":
+            if layer == "torch":
+                assert not inner or not inner[0].startswith("_")
+            elif package == "anyols":
                 assert LAYERS.index(inner[0]) <= LAYERS.index(layer), f"{path.name} imports {inner[0]}"
             else:
                 assert layer == "_backend" or package in sys.stdlib_module_names, (

@@ -1,17 +1,17 @@
 """The entry point: check the inputs, solve, and warn about dependent columns."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from anyols import _inputs
-from anyols._backend import Array, backend_of
-from anyols._errors import NotFinite, RankWarning
-from anyols._kernel.pieces import solve_in_pieces
-from anyols._kernel.rows import Rows
+from anyols import _inputs, _solver
+from anyols._backend import Array, Backend, backend_of
+from anyols._errors import RankWarning
+from anyols._kernel.derivative import differentiable
+from anyols._kernel.inverse import Tangent
 from anyols._kernel.solve import Solution
-from anyols._layout import Layout, one_member_per_target
+from anyols._layout import Layout
 from anyols._result import Fit
-from anyols._values import check_some_rows, check_values
 
 
 def fit(
@@ -42,53 +42,63 @@ def fit(
     lead, drop = int(_inputs.read_flag(intercept, "intercept")), _inputs.drops_missing(missing)
     home, given_y = backend_of(X), y
     X, y = _inputs.read_X(home, X), home.adopt(y, "y")
-    targets = _inputs.has_target_axis(X, y)
-    double = _inputs.needs_double(home, X, y, given_y)
+    targets, double = _inputs.has_target_axis(X, y), _inputs.needs_double(home, X, y, given_y)
     batch, arrays = _inputs.read_rows(home, X, y, targets, weights, counts)
-    backend, (X, y, weights, counts, ridge) = home.delegate([*arrays, _inputs.read_ridge(home, ridge, batch)])
-    layout = Layout(batch, y.shape[-1] if targets else None, lead, double)
-    rows = Rows(backend, batch, X, y, layout.dtype(backend), lead, weights, counts, drop)
-    _inputs.check_memory(rows)
+    arrays.append(_inputs.read_ridge(home, ridge, batch))
 
-    with backend.guard():
-        incomplete = check_values(rows, targets) if drop else set()
-        solved = rows._replace(drop=bool(incomplete)) if drop else rows
-        if "y" in incomplete and y.shape[-1] > 1:
-            layout = layout._replace(separate=True)
-            solved = one_member_per_target(solved)
-            ridge = None if ridge is None else ridge[..., None]
-            _inputs.check_memory(solved)
-        try:
-            solution = solve_in_pieces(solved, ridge)
-        except NotFinite:
-            check_values(rows, targets)
-            raise ValueError("X and y are too large for their dtype. Divide them by a constant.") from None
-        check_some_rows(rows, solution.nobs)
-        if not backend.all(solution.estimable):
-            _warn_of_rank(solved, solution, ridge, layout.separate)
-
-    if backend is not home:
-        solution = Solution(*map(home.reclaim, solution))
-    return Fit(solution, layout)
+    home = home.for_inputs(arrays)
+    options = _solver.Options(lead, double, drop, targets, home.tracked, not home.readable, home.traced)
+    results = home.call(_solver.SOLVE, arrays, options)
+    found = Solution(*results[: len(Solution._fields)])
+    layout = Layout(y.shape[-1] if targets else None, lead, double, separate=found.coef.ndim > len(batch) + 2)
+    if found.coef.ndim > 2:  # every array gets the whole batch, so that vmap can split a Fit
+        members = found.coef.shape[:-2]
+        found = Solution(*[home.xp.broadcast_to(a, (*members, *a.shape[-2:])) for a in found])
+    if home.readable and not home.all(found.estimable):
+        _warn_of_rank(home, found, arrays[-1], layout)
+    if home.tracked:
+        found = _tracked(home, found, Tangent(*results[len(found) :]), arrays, options, layout)
+    return Fit(found, layout)
 
 
-def _warn_of_rank(rows: Rows, solution: Solution, ridge: Array | None, separate: bool) -> None:
-    backend, xp = rows.backend, rows.backend.xp
-    lost = ~solution.estimable & (solution.nobs > 0)
+def _tracked(
+    home: Backend,
+    found: Solution,
+    tangent: Tangent,
+    arrays: list[Array],
+    options: _solver.Options,
+    layout: Layout,
+) -> Solution:
+    def model(arrays: Sequence[Array], order: int) -> Sequence[Array]:
+        rows, ridge = _solver.problem(home, arrays, options)
+        if layout.separate:
+            rows, ridge = _solver.separated(rows, ridge)
+        with home.guard():
+            return differentiable(rows, ridge, found, tangent, order)
+
+    coef, rss, r2, weight = home.with_derivatives(
+        [found.coef, found.rss, found.r2, found.weight], model, arrays
+    )
+    return found._replace(coef=coef, rss=rss, r2=r2, weight=weight)
+
+
+def _warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout: Layout) -> None:
+    xp, p = backend.xp, found.estimable.shape[-2]
+    lost = ~found.estimable & (found.nobs > 0)
     if ridge is not None:
-        lost = lost & (ridge == 0)
+        lost = lost & ((ridge[..., None] if layout.separate else ridge) == 0)
     if backend.all(~lost):
         return
-    lost = xp.reshape(xp.broadcast_to(lost, (*rows.batch, *lost.shape[-2:])), (-1, lost.shape[-2]))
+    batched, lost = lost.ndim > 2, xp.reshape(lost, (-1, p))
     columns = xp.nonzero(xp.any(lost, axis=0))[0]
     names = ", ".join(f"x{int(columns[i])}" for i in range(min(10, columns.shape[0])))
     if columns.shape[0] > 10:
         names += f" and {columns.shape[0] - 10:,} more"
-    if rows.batch:
+    if batched:
         affected = xp.nonzero(xp.any(lost, axis=1))[0].shape[0]
-        where = f"in {affected:,} of {lost.shape[0]:,} {'fits' if separate else 'members'}"
+        where = f"in {affected:,} of {lost.shape[0]:,} {'fits' if layout.separate else 'members'}"
     else:
-        where = f"(rank {int(solution.rank[0, 0]) + rows.lead} for {rows.m} parameters)"
+        where = f"(rank {int(found.rank[0, 0]) + layout.lead} for {p + layout.lead} parameters)"
     message = (
         f"X has dependent columns {where}, so the data cannot identify the slopes of {names}. "
         "coef is the solution of least norm; see Fit.estimable. Remove columns, or pass ridge > 0."

@@ -84,8 +84,8 @@ def with_axes(array: Array, axes: int) -> Array:
 
 def read_ridge(home: Backend, value: Any, batch: Shape) -> Array | None:
     """The penalty as (..., 1, 1), or None for no penalty."""
-    if isinstance(value, int | float) and value == 0:
-        return None
+    if isinstance(value, (int, float)):
+        return None if value == 0 else home.full((1,) * (len(batch) + 2), float(value))
     ridge = home.cast(home.adopt(value, "ridge"), home.wide)
     shape = tuple(ridge.shape)
     if len(shape) > len(batch) or any(
@@ -95,8 +95,6 @@ def read_ridge(home: Backend, value: Any, batch: Shape) -> Array | None:
             f"ridge has shape {shape}, which does not broadcast to the batch shape {batch}. Give one "
             "number, or one for each member. To try several penalties, broadcast X to that many members."
         )
-    if not home.all((ridge >= 0) & (ridge < math.inf)):
-        raise ValueError(f"ridge must be finite and not negative, but it is {value}.")
     return with_axes(ridge[..., None, None], len(batch) + 2)
 
 

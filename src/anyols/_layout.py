@@ -7,7 +7,6 @@ from anyols._kernel.rows import Rows
 
 
 class Layout(NamedTuple):
-    batch: tuple[int, ...]
     targets: int | None  # the length of y's target axis, if it has one
     lead: int  # 1 with an intercept
     double: bool  # whether results are float64
@@ -20,9 +19,8 @@ class Layout(NamedTuple):
         """(..., rows, [k]) if `per_row`, else (..., [k])."""
         if self.separate:
             array = array[..., 0].mT
-        shape = (*self.batch, array.shape[-2], 1 if self.targets is None else self.targets)
-        if tuple(array.shape) != shape:
-            array = backend.xp.broadcast_to(array, shape)
+        if self.targets is not None and array.shape[-1] != self.targets:
+            array = backend.xp.broadcast_to(array, (*array.shape[:-1], self.targets))
         index = (..., slice(None) if per_row else 0, 0 if self.targets is None else slice(None))
         return backend.present(array[index])
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from anyols import _inputs
 from anyols._backend import NUMPY, Array, Backend, backend_of
 from anyols._kernel.moments import Frame, panel
-from anyols._kernel.pieces import solve_in_pieces
 from anyols._kernel.rows import Block, Rows
 from anyols._kernel.solve import Solution
 from anyols._layout import Layout, one_member_per_target
@@ -43,10 +42,12 @@ def prepare(
             home.full((X.shape[-2], 0), 0.0),
             home.is_floating(X) and home.float_type(X) != home.single,
         )
-    batch, arrays = _inputs.read_rows(home, X, values, targets or not y, weights, counts, layout.batch)
-    layout = layout._replace(batch=batch, double=layout.double or double)
+    members = tuple(found.coef.shape[: -3 if layout.separate else -2])
+    batch, arrays = _inputs.read_rows(home, X, values, targets or not y, weights, counts, members)
+    layout = layout._replace(double=layout.double or double)
 
     fitted = [home.adopt(a, "The fit") for a in (found.x_shift, found.y_shift, found.coef)]
+    home = home.for_inputs([*arrays, *fitted])
     backend, (X, values, weights, counts, x_shift, y_shift, coef) = home.delegate([*arrays, *fitted])
     dtype, drop = layout.dtype(backend), _inputs.drops_missing(missing)
     rows = Rows(backend, batch, X, values, dtype, layout.lead, weights, counts, drop)
@@ -62,14 +63,15 @@ def predictions(data: NewData) -> Array:
     backend, lead = rows.backend, rows.lead
     if data.layout.separate:
         rows = rows._replace(batch=(*rows.batch, frame.coef.shape[-3]), X=rows.X[..., None, :, :])
-
-    def predict_block(block: Rows) -> list[Array]:
-        centred = backend.shifted(block.X, frame.x_shift, frame.dtype, None, None) if lead else block.X
-        return [backend.cast(backend.cast(centred, frame.dtype) @ slopes + level, rows.dtype)]
-
     with backend.guard():
-        level = frame.y_shift + frame.coef[..., :1, :] if lead else frame.y_shift
-        level, slopes = (backend.cast(a, frame.dtype) for a in (level, frame.coef[..., lead:, :]))
+        coef, y_shift = _finite_coef(backend, frame)
+        level = backend.cast(y_shift + coef[..., :1, :] if lead else y_shift, frame.dtype)
+        slopes = backend.cast(coef[..., lead:, :], frame.dtype)
+
+        def predict_block(block: Rows) -> list[Array]:
+            X = backend.shifted(block.X, frame.x_shift, frame.dtype, None, None) if lead else block.X
+            return [backend.cast(backend.cast(X, frame.dtype) @ slopes + level, rows.dtype)]
+
         blocks = rows._replace(lead=0).fold(predict_block, operator.iadd)
         return data.home.reclaim(backend.xp.concat(blocks, axis=-2))
 
@@ -77,44 +79,70 @@ def predictions(data: NewData) -> Array:
 def residuals(data: NewData) -> Array:
     rows = one_member_per_target(data.rows) if data.layout.separate else data.rows
     with rows.backend.guard():
-        return data.home.reclaim(_residuals(rows, data.frame))
+        return data.home.reclaim(_residuals(rows, data.frame, None))
 
 
 def scores(data: NewData) -> list[Array]:
-    """The mse and R². Each sum of squares is the rss of a fit on no columns, with its weights and gaps."""
+    """The mse and R²."""
     rows, layout = data.rows, data.layout
     backend, xp = rows.backend, rows.backend.xp
     with backend.guard():
-        check_values(rows, layout.targets is not None)
+        if backend.readable:
+            detached = [
+                None if a is None else backend.detach(a) for a in (rows.X, rows.y, rows.weights, rows.counts)
+            ]
+            plain = rows._replace(X=detached[0], y=detached[1], weights=detached[2], counts=detached[3])
+            check_values(plain, layout.targets is not None)
         rows = one_member_per_target(rows) if layout.separate else rows
-        errors = _residuals(rows._replace(dtype=backend.wide), data.frame)
-        known = xp.isfinite(errors)
-        y = xp.where(known, backend.cast(rows.y, backend.wide), math.nan)
-        blank = rows._replace(X=rows.X[..., :0], dtype=backend.wide, drop=not backend.all(known))
-        split = blank.drop and y.shape[-1] > 1
-        unexplained, total = (
-            solve_in_pieces(one_member_per_target(part) if split else part, None)
-            for part in (blank._replace(y=xp.where(known, errors, math.nan), lead=0), blank._replace(y=y))
+        used = rows._replace(y=rows.y[..., :0]).used()
+        errors, y = (
+            _residuals(rows._replace(dtype=backend.wide), data.frame, used),
+            backend.cast(rows.y, backend.wide),
         )
-        check_some_rows(data.rows, total.nobs)
-        mse, r2 = (
-            unexplained.rss / unexplained.weight,
-            1 - unexplained.rss / xp.where(total.rss > 0, total.rss, math.nan),
-        )
-        return [data.home.reclaim(backend.cast(a[..., 0].mT if split else a, rows.dtype)) for a in (mse, r2)]
+        if used is not None:
+            used = used & ~xp.isnan(y) if rows.drop else used
+            errors, y = xp.where(used, errors, 0.0), xp.where(used, y, 0.0)
+        w = rows.precisions(used)
+        weight = xp.sum(w, axis=-2, keepdims=True)
+        if backend.readable:
+            check_some_rows(data.rows, weight)
+        share = w / xp.where(weight > 0, weight, 1.0)
+
+        def mean(values: Array) -> Array:
+            return xp.sum(share * values, axis=-2, keepdims=True)
+
+        if rows.lead:  # with its own error corrected, the mean of a constant is exact
+            y = y - ((rough := mean(y)) + mean(y - rough))
+            y = y - mean(y)
+        mse, variance = mean(errors * errors), mean(y * y)
+        r2 = xp.where(variance > 0, 1 - mse / xp.where(variance > 0, variance, 1.0), math.nan)
+        return [
+            data.home.reclaim(backend.cast(a, rows.dtype)) for a in (xp.where(weight > 0, mse, math.nan), r2)
+        ]
 
 
-def _residuals(rows: Rows, frame: Frame) -> Array:
+def _residuals(rows: Rows, frame: Frame, used: Array | None) -> Array:
+    """Where gradients are tracked, rows that are not `used` are kept out of them."""
     backend = rows.backend
-    coef = backend.cast(frame.coef, frame.dtype)
+    coef, y_shift = _finite_coef(backend, frame)
+    coef, frame = backend.cast(coef, frame.dtype), frame._replace(y_shift=y_shift)
     rows = rows._replace(y=backend.xp.broadcast_to(rows.y, (*rows.batch, *rows.y.shape[-2:])))
 
     def residual_block(block: Rows) -> list[Array]:
-        data = panel(block, Block(block.X, block.y, None, None), frame)
+        data = panel(block, Block(block.X, block.y, None, used if backend.tracked else None), frame)
         data.subtract(coef)
         return [backend.cast(data.y, rows.dtype)]
 
     return backend.xp.concat(rows.fold(residual_block, operator.iadd), axis=-2)
+
+
+def _finite_coef(backend: Backend, frame: Frame) -> tuple[Array, Array]:
+    """coef and y_shift, with a failed member's NaN moved to the shift, where it spoils no gradient."""
+    if not backend.tracked:
+        return frame.coef, frame.y_shift
+    xp = backend.xp
+    failed = xp.any(xp.isnan(frame.coef), axis=-2, keepdims=True)
+    return xp.where(failed, 0.0, frame.coef), xp.where(failed, math.nan, frame.y_shift)
 
 
 def _read_X(home: Backend, value: Any, p: int) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from anyols import _predict
-from anyols._backend import Array, Backend, backend_of
+from anyols._backend import PYTREES, Array, Backend, backend_of
 from anyols._kernel.solve import Solution
 from anyols._layout import Layout
 
@@ -118,20 +118,24 @@ class Fit:
 
     def __repr__(self) -> str:
         layout, p = self._layout, self._solution.x_shift.shape[-1]
-        if layout.batch or layout.targets is not None:
-            parts = {"batch": layout.batch or None, "features": p, "targets": layout.targets}
+        if self._batch or layout.targets is not None or not self._backend.for_inputs(self._solution).readable:
+            parts = {"batch": self._batch or None, "features": p, "targets": layout.targets}
             listed = ", ".join(f"{name}={value}" for name, value in parts.items() if value is not None)
             return f"Fit({listed}, coef.shape={tuple(self.coef.shape)})"
-        coef = self.coef
+        coef, intercept, r2 = map(self._backend.detach, (self.coef, self.intercept, self.r2))
         slopes = [f"{float(coef[j]):.6g}" for j in range(min(p, 6))] + [f"... {p - 6:,} more"] * (p > 6)
         return (
-            f"Fit(intercept={float(self.intercept):.6g}, coef=[{', '.join(slopes)}], "
-            f"r2={float(self.r2):.6g}, nobs={int(self.nobs)}, rank={int(self.rank)})"
+            f"Fit(intercept={float(intercept):.6g}, coef=[{', '.join(slopes)}], "
+            f"r2={float(r2):.6g}, nobs={int(self.nobs)}, rank={int(self.rank)})"
         )
 
     @property
     def _backend(self) -> Backend:
         return backend_of(self._solution.coef)
+
+    @property
+    def _batch(self) -> tuple[int, ...]:
+        return tuple(self._solution.coef.shape[: -3 if self._layout.separate else -2])
 
     @property
     def _slopes(self) -> Array:
@@ -144,6 +148,9 @@ class Fit:
         backend = self._backend
         array = backend.copy(array, self._layout.dtype(backend))  # so that changing it cannot change the fit
         return self._layout.shape(backend, array, per_row)
+
+
+PYTREES.append(Fit)
 
 
 def _condition_number(backend: Backend, found: Solution) -> Array:

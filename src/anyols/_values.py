@@ -4,27 +4,59 @@ A valid fit needs no scan, because bad values show in the kernel's sums. This ru
 and before a fit that drops rows.
 """
 
+import math
 import operator
 from collections.abc import Iterator
 from functools import reduce
 
-from anyols._backend import Array
+from anyols._backend import Array, Backend
 from anyols._kernel.rows import Rows
 
 
 def check_values(rows: Rows, targets: bool) -> set[str]:
     """Raise ValueError for a bad value in a row that has weight. Returns the names of inputs with NaN."""
     found = rows.fold(lambda block: {(name, fault) for name, fault, _ in _faults(block)}, operator.or_)
-    if errors := {(name, fault) for name, fault in found if not (rows.drop and fault == "NaN")}:
+    if errors := {(name, fault) for name, fault in found if _is_error(rows, fault)}:
         raise ValueError(_describe(rows, errors, targets))
     return {name for name, _ in found}
 
 
 def check_some_rows(rows: Rows, nobs: Array) -> None:
     """Outside a batch, having no rows is an error."""
-    if not rows.batch and rows.may_be_empty and rows.backend.all(nobs == 0):
+    if not rows.batch and rows.backend.all(nobs == 0):
         cause = "X has no rows" if rows.n == 0 else "every row has weight 0, count 0 or a missing value"
         raise ValueError(f"There are no rows to use: {cause}.")
+
+
+def check_ridge(backend: Backend, ridge: Array | None) -> None:
+    if ridge is not None and not backend.all(good := _good_ridge(ridge)):
+        raise ValueError(f"ridge must be finite and not negative, but it holds {float(ridge[~good][0])}.")
+
+
+def without_bad_members(rows: Rows, ridge: Array | None) -> tuple[Rows, Array | None]:
+    """Take all rows from the members that hold a bad value, so that they give NaN."""
+    backend, xp = rows.backend, rows.backend.xp
+
+    def bad_members(block: Rows) -> Array:
+        flags = (flags for _, fault, flags in _faults(block) if _is_error(rows, fault))
+        return reduce(operator.or_, (xp.any(a, axis=(-2, -1), keepdims=True) for a in flags), none)
+
+    none = backend.full((*rows.batch, 1, 1), False, xp.bool)
+    bad = rows.fold(bad_members, operator.or_)
+    if ridge is not None:
+        bad, ridge = bad | ~_good_ridge(ridge), xp.where(_good_ridge(ridge), ridge, 0.0)
+    counts = (
+        backend.full((rows.n, 1), 1.0) if rows.counts is None else backend.cast(rows.counts, backend.wide)
+    )
+    return rows._replace(counts=xp.where(bad, 0.0, counts)), ridge
+
+
+def _good_ridge(ridge: Array) -> Array:
+    return (ridge >= 0) & (ridge < math.inf)
+
+
+def _is_error(rows: Rows, fault: str) -> bool:
+    return not (rows.drop and fault == "NaN")
 
 
 def _faults(rows: Rows) -> Iterator[tuple[str, str, Array]]:

@@ -1,30 +1,42 @@
 """What the Array API lacks or runs slowly. Only this package asks which library an array is from."""
 
+import sys
+from typing import Any
+
 import array_api_compat as compat
 import numpy as np
 
 from anyols._backend.numpy import NUMPY
 from anyols._backend.panel import Panel, arrange
 from anyols._backend.portable import Array, Backend, DType
+from anyols._backend.tasks import PYTREES, Spec, Task
 
-__all__ = ["NUMPY", "Array", "Backend", "DType", "Panel", "arrange", "backend_of"]
+__all__ = ["NUMPY", "PYTREES", "Array", "Backend", "DType", "Panel", "Spec", "Task", "arrange", "backend_of"]
 
 
-def backend_of(array: object) -> Backend:
+def backend_of(array: Any) -> Backend:
     """The backend for an array's library and device. Lists and other host data get NumPy's."""
-    if isinstance(array, (np.ndarray, np.generic)) or not compat.is_array_api_obj(array):
+    if isinstance(array, (np.ndarray, np.generic)):
         return NUMPY
-    if compat.is_torch_array(array):
+    if "torch" in sys.modules and isinstance(
+        array, sys.modules["torch"].Tensor
+    ):  # torch.compile can trace this
         from anyols._backend.torch import TorchBackend
 
-        return TorchBackend.on(compat.array_namespace(array), compat.device(array))
+        return TorchBackend(array.device)
+    if not compat.is_array_api_obj(array):
+        return NUMPY
+    if compat.is_jax_array(array):
+        from anyols._backend.jax import JaxBackend
+
+        return JaxBackend()
     if compat.is_cupy_array(array):
         from anyols._backend.cupy import CupyBackend
 
         return CupyBackend.on(compat.array_namespace(array), compat.device(array).id)
     if compat.is_dask_array(array) or compat.is_pydata_sparse_array(array):
         raise TypeError(
-            f"X is a {type(array).__module__.partition('.')[0]} array, but anyols needs a dense array "
-            "in memory. Convert it with numpy.asarray(X) or X.todense()."
+            f"anyols needs dense arrays in memory, not those of {type(array).__module__.partition('.')[0]}. "
+            "Convert with numpy.asarray or .todense()."
         )
     return Backend(compat.array_namespace(array), compat.device(array))

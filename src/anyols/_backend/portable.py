@@ -9,9 +9,11 @@ import numpy as np
 
 from anyols._backend.host import dtype_error, host_array
 from anyols._backend.panel import Panel
+from anyols._backend.tasks import Task
 
 Array: TypeAlias = Any
 DType: TypeAlias = Any
+Model: TypeAlias = Callable[[Sequence[Array], int], Sequence[Array]]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -24,17 +26,41 @@ _HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
 class Backend:
     """One array library on one device."""
 
-    def __init__(self, xp: Any, device: Any) -> None:
-        self.xp = xp
-        self.device = device
-        # Take the dtypes from arrays: in NumPy and CuPy those do not hash like `xp.float32` and its kin.
-        offered = xp.__array_namespace_info__().dtypes(device=device)
-        kinds = xp.float32, offered.get("float64", xp.float32), offered.get("int64", xp.int32)
-        self.single, self.wide, self.integer = (
-            xp.empty(0, dtype=kind, device=device).dtype for kind in kinds
-        )
+    readable = True  # whether the values can steer the program, or raise and warn
+    tracked = False  # whether derivatives may be asked for
+    traced = False  # whether a transform or a compiler is watching
+
+    def __init__(self, xp: Any, device: Any, dtypes: Sequence[DType] = ()) -> None:
+        """`dtypes` are float32, the widest floating type and the widest integer type."""
+        self.xp, self.device = xp, device
+        if not dtypes:  # take them from arrays, since NumPy's and CuPy's do not hash like `xp.float32`
+            offered = xp.__array_namespace_info__().dtypes(device=device)
+            kinds = xp.float32, offered.get("float64", xp.float32), offered.get("int64", xp.int32)
+            dtypes = [xp.empty(0, dtype=kind, device=device).dtype for kind in kinds]
+        self.single, self.wide, self.integer = dtypes
         self.eps = {self.wide: 2.0**-52, self.single: 2.0**-23}
         self.max_exponent = {self.wide: 1022, self.single: 126}
+
+    # Transforms
+
+    def for_inputs(self, arrays: Sequence[Array]) -> "Backend":
+        """This backend, with `readable`, `tracked` and `traced` set for these arrays (or Nones)."""
+        return self
+
+    def detach(self, array: Array) -> Array:
+        return array
+
+    def call(self, task: Task, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
+        """Run a task on the arrays' values. Its results have no derivatives."""
+        backend, views = self.delegate(arrays)
+        results = task.run(backend, views, options)
+        return results if backend is self else [self.reclaim(result) for result in results]
+
+    def with_derivatives(
+        self, values: Sequence[Array], model: Model, arrays: Sequence[Array]
+    ) -> Sequence[Array]:
+        """`values`, with the derivatives of `model(arrays, order)`, which equals them."""
+        return model(arrays, 2)
 
     # Moving data
 
@@ -42,13 +68,34 @@ class Backend:
         """`value` as a real array of this library on this device. Only host data is moved."""
         if not compat.is_array_api_obj(value) or compat.is_numpy_array(value):
             return self.from_host(host_array(value, name))
-        self.check_type(value, name)
-        if compat.array_namespace(value) is self.xp and compat.device(value) == self.device:
+        from anyols._backend import backend_of
+
+        owner = backend_of(value).for_inputs([value])
+        owner.check_type(value, name)
+        if owner.xp is self.xp and owner.device == self.device:
             return value
-        return self.from_elsewhere(value, name)
+        if owner.tracked or owner.traced:
+            raise TypeError(
+                f"{name} carries derivatives or is being traced, but X is not of its library. Convert X."
+            )
+        place, own_place = value.__dlpack_device__(), self.full((), 0.0).__dlpack_device__()
+        if place[0] in _HOST_MEMORY and (owner.xp is not self.xp or own_place[0] not in _HOST_MEMORY):
+            return self.from_host(np.from_dlpack(owner.export(value)))
+        if place == own_place and owner.xp is not self.xp:
+            return self.xp.from_dlpack(owner.export(value))
+        raise self.device_error(compat.device(value), name)
+
+    def device_error(self, device: Any, name: str) -> ValueError:
+        return ValueError(
+            f"{name} is on device {device}, but X is on {self.device}. Move them to one device."
+        )
+
+    def export(self, array: Array) -> Array:
+        """The array in a form that other libraries can read."""
+        return array
 
     def check_type(self, array: Array, name: str) -> None:
-        if compat.array_namespace(array).isdtype(array.dtype, "complex floating"):
+        if self.xp.isdtype(array.dtype, "complex floating"):
             raise dtype_error(name, array.dtype)
 
     def from_host(self, array: Array) -> Array:
@@ -61,18 +108,6 @@ class Backend:
         else:
             plain, dtype = "int64", self.integer
         return self.xp.asarray(np.require(array, plain, ["C", "W"]), dtype=dtype, device=self.device)
-
-    def from_elsewhere(self, array: Array, name: str) -> Array:
-        """Take an array of another library or device."""
-        place, own_place = array.__dlpack_device__(), self.full((), 0.0).__dlpack_device__()
-        foreign = compat.array_namespace(array) is not self.xp
-        if place[0] in _HOST_MEMORY and (foreign or own_place[0] not in _HOST_MEMORY):
-            return self.from_host(np.from_dlpack(array))
-        if foreign and place == own_place:
-            return self.xp.from_dlpack(array)
-        raise ValueError(
-            f"{name} is on device {compat.device(array)}, but X is on {self.device}. Move them to one device."
-        )
 
     def delegate(self, arrays: Sequence[Array]) -> tuple["Backend", Sequence[Array]]:
         """The fastest backend that can read these arrays (or Nones) in place, and its views of them."""
@@ -109,6 +144,11 @@ class Backend:
     def product_type(self, dtype: DType, flops: float) -> DType:
         """The type in which to multiply data of type `dtype`, for products of this size."""
         return dtype
+
+    def assign(self, array: Array, index: Any, values: Array) -> Array:
+        """The array with `values` at `index`. It may be overwritten."""
+        array[index] = values
+        return array
 
     def full(self, shape: tuple[int, ...], value: float, dtype: DType = None) -> Array:
         return self.xp.full(shape, value, dtype=self.wide if dtype is None else dtype, device=self.device)

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,12 +19,23 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_lock = threading.RLock()
-_holder = threading.local()  # `threads` is the count that BLAS had before this thread held it
+_blas_lock = threading.Lock()
+_gate = threading.RLock()  # shut while the process forks
+_change = threading.Condition()
+_working: set[int] = set()  # the threads that are inside `hold`
+_holder = threading.local()  # `threads` is how many threads this one may use; 0 outside `hold`
 
-# A fork waits for the hold to end, so that no child starts with BLAS stuck at one thread.
+
+def _before_fork() -> None:
+    """Wait for the work under way. A child must not start with BLAS held, and a fork in the middle of a
+    threaded OpenBLAS call hangs that call for good."""
+    _gate.acquire()
+    with _change:
+        _change.wait_for(lambda: _working <= {threading.get_ident()})
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=_before_fork, after_in_parent=_gate.release, after_in_child=_gate.release)
 
 
 @cache
@@ -41,16 +52,24 @@ def hold() -> Iterator[int]:
     """Hold BLAS to one thread, if nobody else does. Yields how many threads may work in its place."""
     if threads := getattr(_holder, "threads", 0):
         yield threads
-    elif not _lock.acquire(blocking=False):
-        yield 1
-    else:
-        try:
-            _holder.threads = threads = _blas_threads()
-            with _blas().limit(limits=1):
-                yield threads
-        finally:
-            _holder.threads = 0
-            _lock.release()
+        return
+    with ExitStack() as stack:
+        stack.callback(_leave)
+        with _gate, _change:
+            _working.add(threading.get_ident())
+        _holder.threads = 1
+        if _blas_lock.acquire(blocking=False):
+            stack.callback(_blas_lock.release)
+            _holder.threads = _blas_threads()
+            stack.enter_context(_blas().limit(limits=1))
+        yield _holder.threads
+
+
+def _leave() -> None:
+    _holder.threads = 0
+    with _change:
+        _working.discard(threading.get_ident())
+        _change.notify_all()
 
 
 def held() -> bool:
@@ -95,6 +114,7 @@ def _share(task: Callable[[Item], Result], items: Sequence[Item], workers: int) 
 
 
 def _limit_worker() -> None:
+    _holder.threads = 1
     # MKL and OpenMP builds keep a count for each calling thread.
     for library in _blas().lib_controllers:
         if library.internal_api == "mkl" or getattr(library, "threading_layer", None) == "openmp":

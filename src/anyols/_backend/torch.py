@@ -1,47 +1,105 @@
-"""PyTorch. Imported only once a tensor has been seen."""
+"""PyTorch. Imported only once a tensor has been seen. torch.compile must be able to trace all of this."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
+import array_api_compat.torch as xp
 import numpy as np
 import torch
 
-from anyols._backend.host import sparse_error
+from anyols._backend import torch_transforms
+from anyols._backend.host import dtype_error, sparse_error
 from anyols._backend.numpy import NumpyBackend
-from anyols._backend.portable import Array, Backend, DType
+from anyols._backend.portable import Array, Backend, DType, Model
+from anyols._backend.tasks import Task
 
 _NUMPY = NumpyBackend(torch.get_num_threads)
 
 
 class TorchBackend(Backend):
-    @staticmethod
-    @cache
-    def on(xp: Any, device: Any) -> "TorchBackend":
-        return TorchBackend(xp, device)
+    def __init__(
+        self, device: Any, readable: bool = True, tracked: bool = False, traced: bool = False
+    ) -> None:
+        wide = torch.float32 if device.type == "mps" else torch.float64
+        super().__init__(xp, device, (torch.float32, wide, torch.int64))
+        self.readable, self.tracked, self.traced = readable, tracked, traced
+
+    def for_inputs(self, arrays: Sequence[Array]) -> Backend:
+        state = torch_transforms.inspect([a for a in arrays if a is not None])
+        return (
+            self if state == (self.readable, self.tracked, self.traced) else TorchBackend(self.device, *state)
+        )
+
+    def adopt(self, value: Any, name: str) -> Array:
+        if not isinstance(value, torch.Tensor):
+            if torch.compiler.is_compiling():  # it cannot trace the checks of host data
+                return torch.as_tensor(np.asarray(value), device=self.device)
+            return super().adopt(value, name)
+        self.check_type(value, name)
+        if value.device == self.device:
+            return value
+        if value.device.type == "cpu":
+            return value.to(self.device, self.wide if value.dtype == torch.float64 else value.dtype)
+        raise self.device_error(value.device, name)
 
     def check_type(self, array: Array, name: str) -> None:
-        if getattr(array, "layout", torch.strided) != torch.strided:
+        if array.layout != torch.strided:
             raise sparse_error(name, "to_dense")
-        super().check_type(array, name)
+        if array.is_complex():
+            raise dtype_error(name, array.dtype)
+
+    def export(self, array: Array) -> Array:
+        return array.detach().float() if array.dtype == torch.bfloat16 else array.detach()
 
     def delegate(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
         # NumPy has syrk and cheaper calls, so it is about twice as fast on the same memory.
-        if self.device.type == "cpu" and all(a is None or _numpy_can_view(a) for a in arrays):
+        plain = self.device.type == "cpu" and not (self.tracked or self.traced)
+        if plain and all(a is None or _numpy_can_view(a) for a in arrays):
             return _NUMPY, [None if a is None else a.numpy(force=True) for a in arrays]
         return self, arrays
 
     def reclaim(self, array: Array) -> Array:
-        return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+        return array if isinstance(array, torch.Tensor) else torch.from_numpy(array)
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def call(self, task: Task, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
+        if not (self.tracked or self.traced):
+            return super().call(task, arrays, options)
+        detached = [None if a is None else a.detach() for a in arrays]
+        if self.traced:
+            return torch_transforms.call(task, detached, options)
+        return TorchBackend(self.device).call(task, detached, options)
+
+    def with_derivatives(
+        self, values: Sequence[Array], model: Model, arrays: Sequence[Array]
+    ) -> Sequence[Array]:
+        return model(arrays, 2) if self.traced else torch_transforms.on_demand(values, model, arrays)
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array.to(dtype)
+
+    def copy(self, array: Array, dtype: DType) -> Array:
+        return array.to(dtype, copy=True)
+
+    def is_floating(self, array: Array) -> bool:
+        return bool(array.is_floating_point())
+
+    def float_type(self, array: Array) -> DType:
+        return self.single if array.is_floating_point() and array.dtype != torch.float64 else self.wide
 
     def product_type(self, dtype: DType, flops: float) -> DType:
-        # These settings are process-wide, so we step around them rather than change them.
+        # TF32 settings are process-wide, so we step around them rather than change them. A trace can
+        # neither read them nor keep autocast out of its backward pass. Both leave float64 alone.
+        if self.traced:
+            return self.wide
         settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
         return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.wide
 
     def guard(self) -> AbstractContextManager[Any]:
-        if torch.is_autocast_enabled(self.device.type):
+        if self.device.type != "meta" and torch.is_autocast_enabled(self.device.type):
             return torch.autocast(self.device.type, enabled=False)  # type: ignore[no-any-return]
         return nullcontext()
 
@@ -59,5 +117,7 @@ class TorchBackend(Backend):
 
 
 def _numpy_can_view(tensor: Array) -> bool:
-    has_gradient = tensor.requires_grad and torch.is_grad_enabled()
-    return not has_gradient and tensor.dtype != torch.bfloat16
+    return tensor.dtype in (torch.float64, torch.float32, torch.float16) or not tensor.is_floating_point()
+
+
+torch_transforms.register(TorchBackend)

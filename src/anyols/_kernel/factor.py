@@ -94,8 +94,8 @@ def factorize_wide(rows: Rows) -> Factored:
     if rows.lead:  # the first Householder step of QR, whose vector v has norm 1 and no negative entry
         v = upper[..., :1] / xp.where(norms[..., :1] > 0, norms[..., :1], 1.0)
         first = v.mT @ upper
-        upper[..., 1:, :] -= v[..., 1:, :] * ((first + upper[..., :1, :]) / (1 + v[..., :1, :]))
-        upper[..., :1, :] = first
+        upper -= v * ((first + upper[..., :1, :]) / (1 + v[..., :1, :]))
+        upper = backend.assign(upper, (..., slice(1), slice(None)), first)
     return Factored(
         rows, frame, moments, Factor(upper, None, norms, None, 0.0, backend.full((1, 1), 1.0), False)
     )
@@ -162,7 +162,8 @@ def _pilot(rows: Rows, dtype: DType) -> tuple[Frame, Factor | None]:
             backend.cast(new, backend.wide) - old
             for new, old in zip(frame[:2], factored.frame[:2], strict=True)
         ]
-        coef[..., :1, :] += moved[0] @ coef[..., 1:, :] - moved[1]
+        slopes = coef[..., 1:, :]
+        coef = backend.join(coef[..., :1, :] + moved[0] @ slopes - moved[1], slopes, axis=-2)
     return frame._replace(coef=backend.cast(coef, frame.dtype)), None
 
 

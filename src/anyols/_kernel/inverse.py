@@ -7,18 +7,30 @@ orthonormal columns of Q span the row space. The fit for z has full rank, and �
 import math
 from typing import NamedTuple
 
-from anyols._backend import Array
+from anyols._backend import Array, Backend
 from anyols._kernel.factor import GROWTH, Factored, noise, surely_full_rank, tolerance, whiten
 from anyols._kernel.rank import RowSpace, row_space
 
 
 class Inverse(NamedTuple):
-    root: Array  # (m, r): W
+    """W = diag(1, Q)·root, where the 1 is the intercept's."""
+
+    basis: Array  # (p, r): Q, or None for the identity
+    root: Array  # (lead + r, lead + r)
     error: Array  # (1, 1): the relative error of W·Wᵀ
     kappa_squared: Array  # (1, 1): ‖W‖² for columns of unit norm
     direct: bool  # whether W comes straight from the Cholesky factor of AᵀA
     rank: Array  # (1, 1): of the centred columns
     estimable: Array  # (p, 1)
+    reduced: Array = None  # (r, r): M·Q, where M is a factor of the centred columns
+
+
+class Tangent(NamedTuple):
+    """What derivatives need of a solve. G is the centred columns' Gram matrix, in the user's units."""
+
+    basis: Array  # (p, r): Q
+    root: Array  # (r, r): S, with S·Sᵀ the inverse of Qᵀ(G + λI)Q
+    plain_root: Array  # (r, r): the same without the ridge; of use only where Q is not the identity
 
 
 def invert(factored: Factored, damping: Array | None) -> Inverse:
@@ -27,39 +39,61 @@ def invert(factored: Factored, damping: Array | None) -> Inverse:
     backend, xp, lead, p = rows.backend, rows.backend.xp, rows.lead, rows.m - rows.lead
     clear = None if factor.root is None else surely_full_rank(factored)
     batch = factor.upper.shape[:-2]  # members that share X and its weights may share a factor
-    rank, estimable = (
-        backend.full((*batch, 1, 1), p, backend.integer),
-        backend.full((*batch, p, 1), True, xp.bool),
-    )
+    rank = backend.full((*batch, 1, 1), p, backend.integer)
+    estimable = backend.full((*batch, p, 1), True, xp.bool)
     all_clear = clear is not None and backend.all(clear)
     if all_clear and damping is None:
-        if factor.direct:
-            return Inverse(factor.root, factor.error, factor.loss, True, rank, estimable)
-        return _assessed(factored, factor.root, 0.0, rank, estimable)
+        inverse = Inverse(None, factor.root, factor.error, factor.loss, factor.direct, rank, estimable)
+        return inverse if factor.direct else _assessed(factored, inverse._replace(error=0.0))
 
     basis, reduced = None, _user_units(factored, factor.upper[..., lead:, lead:])
     if clear is None:
         basis, reduced, rank, estimable = row_space(backend, reduced, _user_units(factored, noise(factored)))
     elif not all_clear:
-        whole = RowSpace(
-            backend.eye(p), xp.where(factor.norms[..., lead:] > 0, reduced, 0.0), rank, estimable
-        )
+        reduced = xp.where(factor.norms[..., lead:] > 0, reduced, 0.0)
+        whole = RowSpace(backend.eye(p), reduced, rank, estimable)
         basis, reduced, rank, estimable = _narrowed(factored, whole, ~clear[..., 0, 0], damping)
-    if damping is not None:
-        reduced = backend.join(reduced, damping * backend.eye(reduced.shape[-1]), axis=-2)
-    small = whiten(backend, reduced)
+    size = reduced.shape[-1]
+    penalised = reduced if damping is None else backend.join(reduced, damping * backend.eye(size), axis=-2)
+    small = whiten(backend, penalised)
+    if rows.units is not None:
+        basis = (backend.eye(p) if basis is None else basis) / rows.units.x.mT
 
-    root = backend.join(backend.full((small.root.shape[-2], lead), 0.0), small.root, axis=-1)
-    root = _user_units(factored, (root if basis is None else basis @ root).mT).mT
+    root = backend.join(backend.full((size, lead), 0.0), small.root, axis=-1)
     if lead:  # [[ρ, u], [0, M]]⁻¹ = [[1, −u·M⁻¹] / ρ, [0, M⁻¹]]
         rho, u = factor.upper[..., :1, :1], factor.upper[..., :1, 1:]
-        top = (backend.eye(root.shape[-1])[:1, :] - u @ root) / xp.where(rho > 0, rho, 1.0)
-        root = backend.join(top, root, axis=-2)
-    return _assessed(factored, root, small.error, rank, estimable)
+        top = backend.eye(size + 1)[:1, :] - (u if basis is None else u @ basis) @ root
+        root = backend.join(top / xp.where(rho > 0, rho, 1.0), root, axis=-2)
+    return _assessed(factored, Inverse(basis, root, small.error, None, False, rank, estimable, reduced))
+
+
+def apply(backend: Backend, inverse: Inverse, vectors: Array) -> tuple[Array, Array]:
+    """Wᵀ·vectors and W·Wᵀ·vectors."""
+    basis, root = inverse.basis, inverse.root
+    if basis is None:
+        return (whitened := root.mT @ vectors), root @ whitened
+    lead = root.shape[-1] - basis.shape[-1]
+    whitened = root.mT @ backend.join(vectors[..., :lead, :], basis.mT @ vectors[..., lead:, :], axis=-2)
+    small = root @ whitened
+    return whitened, backend.join(small[..., :lead, :], basis @ small[..., lead:, :], axis=-2)
+
+
+def tangent(factored: Factored, inverse: Inverse, penalised: bool) -> Tangent:
+    rows, backend, lead = factored.rows, factored.rows.backend, factored.rows.lead
+    basis, root = inverse.basis, inverse.root[..., lead:, lead:]
+    if basis is None:
+        basis, plain_root = backend.eye(root.shape[-1]), backend.full(root.shape[-2:], 0.0)
+        root = root if rows.units is None else root * rows.units.x.mT
+    else:
+        basis = basis if rows.units is None else basis * rows.units.x.mT
+        plain_root = whiten(backend, inverse.reduced).root if penalised else root
+    if rows.units is not None:
+        root, plain_root = root * rows.units.root, plain_root * rows.units.root
+    return Tangent(backend.cast(basis, rows.dtype), root, plain_root)
 
 
 def _user_units(factored: Factored, by_column: Array) -> Array:
-    """Least norm and ridge both mean the user's units. Dividing by ours takes M there, and Wᵀ back."""
+    """Least norm and ridge both mean the user's units."""
     units = factored.rows.units
     return by_column if units is None else by_column / units.x
 
@@ -71,11 +105,9 @@ def _narrowed(factored: Factored, whole: RowSpace, doubtful: Array, damping: Arr
     if backend.all(doubtful):
         merged = row_space(backend, whole.reduced, column_noise)
     else:
-        spread = (xp.broadcast_to(a, (*doubtful.shape, *a.shape[-2:])) for a in whole)
-        merged = RowSpace(*(backend.copy(a, a.dtype) for a in spread))
         found = row_space(backend, whole.reduced[doubtful], column_noise[doubtful])
-        for field, values in zip(merged, found, strict=True):
-            field[doubtful] = values
+        spread = (backend.copy(xp.broadcast_to(a, (*doubtful.shape, *a.shape[-2:])), a.dtype) for a in whole)
+        merged = RowSpace(*(backend.assign(a, doubtful, b) for a, b in zip(spread, found, strict=True)))
     if damping is None:
         return merged
     # A ridge that outweighs the arithmetic's rounding settles the null directions by itself, and exactly.
@@ -85,12 +117,14 @@ def _narrowed(factored: Factored, whole: RowSpace, doubtful: Array, damping: Arr
     return merged._replace(basis=basis, reduced=reduced)
 
 
-def _assessed(
-    factored: Factored, root: Array, error: Array | float, rank: Array, estimable: Array
-) -> Inverse:
+def _assessed(factored: Factored, inverse: Inverse) -> Inverse:
+    """Add the errors of the passes over the data to that of the small problem."""
     backend, xp, factor = factored.rows.backend, factored.rows.backend.xp, factored.factor
-    kappa_squared = backend.squares(root.mT) @ (factor.norms * factor.norms).mT
+    lead, norms = factored.rows.lead, factor.norms * factor.norms
+    if inverse.basis is not None:  # each column of Q keeps to one scale, so it has a norm of its own
+        norms = backend.join(norms[..., :lead], norms[..., lead:] @ (inverse.basis * inverse.basis), axis=-1)
+    kappa_squared = backend.squares(inverse.root.mT) @ norms.mT
     # The Gram matrix's error counts only in the directions that W keeps. A change of basis costs κ·eps.
     loss = xp.minimum(factor.loss, kappa_squared) if factor.direct else factor.loss
-    error = error + factor.rounding * loss + GROWTH * backend.eps[backend.wide] * xp.sqrt(kappa_squared)
-    return Inverse(root, error, kappa_squared, False, rank, estimable)
+    error = factor.rounding * loss + GROWTH * backend.eps[backend.wide] * xp.sqrt(kappa_squared)
+    return inverse._replace(error=inverse.error + error, kappa_squared=kappa_squared)

@@ -92,10 +92,11 @@ def measure(rows: Rows, frame: Frame, *, gram: bool, basis: Array | None = None)
 
 
 def _add(total: Moments, more: Moments) -> Moments:
-    for field, values in zip(total, more, strict=True):
-        if field is not None:
-            field += values
-    return total
+    sums = list(total)
+    for field, values in enumerate(more):
+        if values is not None:
+            sums[field] += values
+    return Moments(*sums)
 
 
 def _count(rows: Rows, used: Array) -> Array:

@@ -2,18 +2,19 @@
 
 import math
 
-from anyols._backend import Array, Backend
+from anyols._backend import Array
 from anyols._kernel.rows import SMALL, Rows
-from anyols._kernel.solve import Solution, solve
+from anyols._kernel.solve import solve
 
 _PER_TARGET = 4  # how many of Solution's fields have a column for each target
 
 
-def solve_in_pieces(rows: Rows, ridge: Array | None) -> Solution:
+def solve_in_pieces(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
+    """The same as `solve`."""
     backend, members, k = rows.backend, math.prod(rows.batch), rows.y.shape[-1]
     entries = members * max(rows.n, min(8 * rows.m, 256)) * rows.width  # a member's factors take room too
     if entries <= SMALL:
-        return solve(rows, ridge)
+        return solve(rows, ridge, tracked)
     block, workers = backend.schedule(entries, 8, 1)
     block = min(block, 2**19) if workers > 1 else block
     if members > 1 and entries > block:
@@ -24,29 +25,27 @@ def solve_in_pieces(rows: Rows, ridge: Array | None) -> Solution:
         axis, length = -1, k  # with this many targets, factoring X again for each piece costs little
     else:
         with backend.reserve(rows.plan()[1]):
-            return solve(rows, ridge)
+            return solve(rows, ridge, tracked)
 
-    def solve_piece(start: int) -> Solution:
+    def solve_piece(start: int) -> list[Array]:
         span = slice(start, min(start + step, length))
         if axis == -1:
-            return solve_in_pieces(rows._replace(y=rows.y[..., span]), ridge)
+            return solve_in_pieces(rows._replace(y=rows.y[..., span]), ridge, tracked)
         X, y, weights, counts, piece_ridge = (
             a if a is None or a.shape[axis] == 1 else a[(*[slice(None)] * axis, span, ...)]
             for a in (rows.X, rows.y, rows.weights, rows.counts, ridge)
         )
         batch = (*rows.batch[:axis], span.stop - start, *rows.batch[axis + 1 :])
         piece = solve_in_pieces(
-            rows._replace(batch=batch, X=X, y=y, weights=weights, counts=counts), piece_ridge
+            rows._replace(batch=batch, X=X, y=y, weights=weights, counts=counts), piece_ridge, tracked
         )
-        return Solution(*(backend.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in piece))
+        return [backend.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in piece]
 
     # Large pieces take turns, and share their rows among the threads instead.
     starts = range(0, length, step)
     workers = 1 if entries > 16 * block * len(starts) else min(workers, len(starts))
-    return _join(backend, backend.map(solve_piece, starts, workers), axis)
-
-
-def _join(backend: Backend, pieces: list[Solution], axis: int) -> Solution:
-    joined = _PER_TARGET if axis == -1 else len(Solution._fields)
-    fields = list(zip(*pieces, strict=True))[:joined]
-    return Solution(*(backend.xp.concat(field, axis=axis) for field in fields), *pieces[0][joined:])
+    pieces = backend.map(solve_piece, starts, workers)
+    joined = _PER_TARGET if axis == -1 else len(pieces[0])
+    return [
+        backend.xp.concat(field, axis=axis) for field in list(zip(*pieces, strict=True))[:joined]
+    ] + pieces[0][joined:]

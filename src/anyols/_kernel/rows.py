@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
     @property
     def n(self) -> int:
-        return int(self.X.shape[-2])
+        return self.X.shape[-2]  # type: ignore[no-any-return]
 
     @property
     def m(self) -> int:
@@ -57,8 +57,12 @@ class Rows(NamedTuple):
         return int(self.lead + self.X.shape[-1] + self.y.shape[-1])
 
     @property
+    def weighs(self) -> bool:
+        return self.weights is not None or self.counts is not None or self.drop
+
+    @property
     def may_be_empty(self) -> bool:
-        return self.weights is not None or self.counts is not None or self.drop or self.n == 0
+        return self.weighs or self.n == 0
 
     def take(self, rows: slice) -> "Rows":
         X, y = self.X[..., rows, :], self.y[..., rows, :]
@@ -75,31 +79,48 @@ class Rows(NamedTuple):
     def read(self) -> Block:
         """These rows, in their units, with their weights. Meant for a block's worth."""
         backend, X, y = self.backend, self.X, self.y
-        root, used = self._weigh()
+        used = self.used()
+        root = None if used is None else self._root(used)
         if self.units is not None:
             X, y = (backend.cast(a, unit.dtype) * unit for a, unit in ((X, self.units.x), (y, self.units.y)))
             root = None if root is None else root * self.units.root
         return Block(X, y, root, used)
 
-    def _weigh(self) -> tuple[Array | None, Array | None]:
-        if self.weights is None and self.counts is None and not self.drop:
-            return None, None
+    def used(self) -> Array | None:
+        """Which rows count, or None if all do."""
+        if not self.weighs:
+            return None
         backend, xp = self.backend, self.backend.xp
         given = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
         flags = [a != 0 for a in given]
         if self.drop:
             flags += [~xp.isnan(a) for a in given]
             flags += [~_has_nan(backend, a) for a in (self.X, self.y) if backend.is_floating(a)]
+        return reduce(xp.logical_and, flags or [backend.full((self.n, 1), True, xp.bool)])
+
+    def precisions(self, used: Array | None) -> Array:
+        """weight · count, and zero in the rows not `used`."""
+        backend, xp = self.backend, self.backend.xp
+        factors = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
+        factors = factors or [backend.full((self.n, 1), 1.0)]
+        return reduce(xp.multiply, factors if used is None else [xp.where(used, a, 0.0) for a in factors])
+
+    def _root(self, used: Array) -> Array:
+        backend, xp = self.backend, self.backend.xp
+        given = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
+        if not given:
+            return backend.cast(used, backend.wide)
         if self.counts is not None and backend.is_floating(self.counts):
             given[-1] = xp.where(given[-1] == xp.floor(given[-1]), given[-1], math.nan)
-        used = reduce(xp.logical_and, flags)
-        if not given:
-            return backend.cast(used, backend.wide), used
         root = reduce(xp.multiply, map(xp.sqrt, given))
-        return root if len(flags) == 1 else xp.where(used, root, 0.0), used
+        return root if len(given) == 1 and not self.drop else xp.where(used, root, 0.0)
 
     def plan(self, cost: int = 8) -> tuple[int, int]:
         """The rows in a block and the threads for a pass that needs `cost` bytes for each entry."""
+        if (
+            self.backend.tracked or self.backend.traced
+        ):  # autodiff would give each block a gradient of X's size
+            return self.n, 1
         n, width = self.n, self.width
         stride = math.prod(self.batch) * width
         if n * stride <= SMALL:
@@ -122,7 +143,7 @@ class Rows(NamedTuple):
     ) -> Result:
         """Run `task` on every block and merge the results in row order."""
         n, (step, workers) = self.n, self.plan(cost)
-        if step == n:
+        if step >= n:
             return task(self)
 
         def run(starts: range) -> Result:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from anyols._backend import Array
 from anyols._kernel.factor import GROWTH, Factored, factorize, factorize_wide, tolerance
-from anyols._kernel.inverse import Inverse, invert
+from anyols._kernel.inverse import Inverse, apply, invert, tangent
 from anyols._kernel.moments import Frame, Moments, measure, to_mean
 from anyols._kernel.rows import Rows
 
@@ -40,8 +40,11 @@ class _Step(NamedTuple):
     rss: Array
 
 
-def solve(rows: Rows, ridge: Array | None) -> Solution:
-    """Fit every member and target of `rows`. `ridge` is None or has shape (..., 1, 1)."""
+def solve(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
+    """Fit every member and target of `rows`. `ridge` is None or has shape (..., 1, 1).
+
+    Returns the fields of a Solution, followed by those of a Tangent if derivatives are `tracked`.
+    """
     backend, xp, lead = rows.backend, rows.backend.xp, rows.lead
     if rows.n == 0:  # the same as one row of weight 0
         X, y = (backend.full((*rows.batch, 1, a.shape[-1]), 0.0, rows.dtype) for a in (rows.X, rows.y))
@@ -60,7 +63,7 @@ def solve(rows: Rows, ridge: Array | None) -> Solution:
         moments = measure(rows, frame, gram=False)
 
     for remaining in reversed(range(MAX_STEPS)):
-        step = _step(rows, frame, moments, inverse.root, damping)
+        step = _step(rows, frame, moments, inverse, damping)
         varies = moments.y_squares > 0
         if not remaining or backend.all(_accurate(factored, moments, inverse, step) | ~varies):
             break
@@ -75,17 +78,18 @@ def solve(rows: Rows, ridge: Array | None) -> Solution:
         coef, rss = (xp.where(moments.nobs > 0, a, math.nan) for a in (coef, rss))
     root = coef[..., lead:, :0] if factor.root is None else factor.root[..., lead:, lead:]
     shared = (frame.x_shift, moments.weight, moments.nobs, inverse.rank, inverse.estimable, root)
-    return _in_user_units(rows, Solution(coef, frame.y_shift, rss, 1 - rss / total, *shared))
+    found = _in_user_units(rows, Solution(coef, frame.y_shift, rss, 1 - rss / total, *shared))
+    return [*found, *tangent(factored, inverse, ridge is not None)] if tracked else list(found)
 
 
-def _step(rows: Rows, frame: Frame, moments: Moments, root: Array, damping: Array | None) -> _Step:
+def _step(rows: Rows, frame: Frame, moments: Moments, inverse: Inverse, damping: Array | None) -> _Step:
     backend = rows.backend
     start = None if frame.coef is None else backend.cast(frame.coef, backend.wide)
     downhill = moments.cross
     if start is not None and damping is not None:
         downhill = downhill - damping * (damping * start)
-    whitened = root.mT @ downhill
-    change, moved = root @ whitened, backend.squares(whitened)
+    whitened, change = apply(backend, inverse, downhill)
+    moved = backend.squares(whitened)
     coef, rss = change if start is None else start + change, moments.squares - moved
     if damping is not None:  # less the rise in λ‖b‖²
         rise = (damping * change) * (damping * (2 * coef - change))
@@ -121,7 +125,8 @@ def _advanced(rows: Rows, frame: Frame, moments: Moments, coef: Array) -> Frame:
     backend, y_shift = rows.backend, frame.y_shift
     if rows.lead:
         y_shift = to_mean(rows, y_shift, moments.y_sums, moments.weight)
-        coef[..., :1, :] -= backend.cast(y_shift, backend.wide) - frame.y_shift
+        level = coef[..., :1, :] - (backend.cast(y_shift, backend.wide) - frame.y_shift)
+        coef = backend.join(level, coef[..., 1:, :], axis=-2)
     return frame._replace(y_shift=y_shift, coef=backend.cast(coef, frame.dtype))
 
 

@@ -1,0 +1,104 @@
+"""Where anyols meets autograd, torch.func and torch.compile."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._C import _functorch
+from torch.autograd import forward_ad
+from torch.utils._pytree import register_pytree_node
+
+from anyols._backend.portable import Array, Backend, Model
+from anyols._backend.tasks import PYTREES, TASKS, Task, take_apart
+
+
+def inspect(tensors: Sequence[Array]) -> tuple[bool, bool, bool]:
+    """Backend's `readable`, `tracked` and `traced`, for a computation on these tensors."""
+    transformed, dual = torch._C._are_functorch_transforms_active(), forward_ad._current_level >= 0
+    recording = torch.is_grad_enabled()
+    if torch.compiler.is_compiling():
+        return False, transformed or dual or (recording and any(t.requires_grad for t in tensors)), True
+    readable, tracked = not any(t.is_meta for t in tensors), dual
+    for tensor in tensors:
+        while transformed and _functorch.is_functorch_wrapped_tensor(tensor):
+            readable &= not _functorch.is_batchedtensor(tensor)
+            tracked |= _functorch.is_gradtrackingtensor(tensor)
+            tensor = _functorch.get_unwrapped(tensor)
+        tracked |= recording and tensor.requires_grad
+    return readable, tracked, transformed or dual or not readable
+
+
+def call(task: Task, tensors: Sequence[Array], options: Sequence[int]) -> list[Array]:
+    """Run a task as one operator, which transforms and compilers do not look into."""
+    present = [int(tensor is not None) for tensor in tensors]
+    given = [tensor for tensor in tensors if tensor is not None]
+    return list(torch.ops.anyols.call(task.name, given, present, [int(option) for option in options]))
+
+
+def register(backend_on: Callable[[Any], Backend]) -> None:
+    def arguments(tensors: Sequence[Array], present: Sequence[int]) -> tuple[Backend, list[Array]]:
+        given = iter(tensors)
+        return backend_on(tensors[0].device), [next(given) if flag else None for flag in present]
+
+    def run(
+        name: str, tensors: Sequence[Array], present: Sequence[int], options: Sequence[int]
+    ) -> list[Array]:
+        backend, arrays = arguments(tensors, present)
+        results = backend.call(TASKS[name], arrays, options)
+        return [
+            out.copy_(result)
+            for out, result in zip(empty(name, tensors, present, options), results, strict=True)
+        ]
+
+    def empty(
+        name: str, tensors: Sequence[Array], present: Sequence[int], options: Sequence[int]
+    ) -> list[Array]:
+        specs = TASKS[name].specs(*arguments(tensors, present), options)
+        return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in specs]
+
+    def batched(_: Any, axes: Any, name: str, tensors: Sequence[Array], *rest: Any) -> Any:
+        tensors = [
+            t[None] if axis is None else t.movedim(axis, 0) for t, axis in zip(tensors, axes[1], strict=True)
+        ]
+        results = torch.ops.anyols.call(name, tensors, *rest)
+        return results, [0] * len(results)
+
+    schema = "(str name, Tensor[] tensors, int[] present, int[] options) -> Tensor[]"
+    operator = torch.library.custom_op("anyols::call", run, mutates_args=(), schema=schema)
+    operator.register_fake(empty)
+    operator.register_vmap(batched)
+    for kind in PYTREES:
+        register_pytree_node(kind, take_apart, lambda arrays, layout, kind=kind: kind(*arrays, layout))
+
+
+def on_demand(values: Sequence[Array], model: Model, tensors: Sequence[Array]) -> Sequence[Array]:
+    """`values` with the derivatives of `model`, which runs only in the backward pass."""
+    return _OnDemand.apply(values, model, *tensors)  # type: ignore[no-any-return]
+
+
+class _OnDemand(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, values: Sequence[Array], model: Model, *tensors: Array) -> tuple[Array, ...]:
+        ctx.model = model
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        return tuple(value.clone() for value in values)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
+        again, needed = torch.is_grad_enabled(), ctx.needs_input_grad[2:]
+        with torch.enable_grad(), torch.autocast(ctx.saved_tensors[0].device.type, enabled=False):
+            # Through views of their own the derivatives are partial, even if y was computed from X.
+            tensors = [t.view_as(t) if need else t for t, need in zip(ctx.saved_tensors, needed, strict=True)]
+            outputs = ctx.model(tensors, 2 if again else 1)
+            pairs = [
+                (out, grad)
+                for out, grad in zip(outputs, grads, strict=True)
+                if grad is not None and out.requires_grad
+            ]
+            if not pairs:
+                return (None,) * (2 + len(needed))
+            inputs = [t for t, need in zip(tensors, needed, strict=True) if need]
+            outputs, grads = zip(*pairs, strict=True)
+            found = iter(torch.autograd.grad(outputs, inputs, grads, create_graph=again, allow_unused=True))
+        return None, None, *(next(found) if need else None for need in needed)

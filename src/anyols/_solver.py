@@ -1,0 +1,96 @@
+"""Check the values and solve. This is the part of a fit that must see real numbers.
+
+Backends run it out of sight of autodiff and compilers, so its options are integers, and the shapes of
+its results follow from those of its inputs.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anyols import _inputs
+from anyols._backend import Array, Backend, Spec, Task
+from anyols._errors import NotFinite
+from anyols._kernel.pieces import solve_in_pieces
+from anyols._kernel.rows import Rows
+from anyols._kernel.solve import Solution
+from anyols._layout import one_member_per_target
+from anyols._values import check_ridge, check_some_rows, check_values, without_bad_members
+
+
+class Options(NamedTuple):
+    lead: int
+    double: int
+    drop: int
+    targets: int  # whether y has a target axis
+    tracked: int  # whether to return a Tangent after the Solution
+    quiet: int  # whether a bad member gives NaN rather than an error
+    traced: int  # whether the results' shapes must not depend on the values
+
+
+def problem(backend: Backend, arrays: Sequence[Array], options: Options) -> tuple[Rows, Array | None]:
+    """The rows and the ridge, from X, y, weights, counts and ridge."""
+    X, y, weights, counts, ridge = arrays
+    batch: tuple[int, ...] = ()
+    if X.ndim > 2:
+        batch = _inputs.broadcast_batches(
+            {str(i): tuple(a.shape[:-2]) for i, a in enumerate(arrays) if a is not None}
+        )
+        if ridge is not None and options.traced:  # vmap can add members along which only the ridge varies
+            y = backend.xp.broadcast_to(y, (*batch, *y.shape[-2:]))
+    dtype = backend.wide if options.double else backend.single
+    return Rows(backend, batch, X, y, dtype, options.lead, weights, counts, bool(options.drop)), ridge
+
+
+def separated(rows: Rows, ridge: Array | None) -> tuple[Rows, Array | None]:
+    return one_member_per_target(rows), None if ridge is None else ridge[..., None]
+
+
+def _run(backend: Backend, arrays: Sequence[Array], flags: Sequence[int]) -> list[Array]:
+    options = Options(*flags)
+    rows, ridge = problem(backend, arrays, options)
+    with backend.guard():
+        try:
+            return _solve(rows, ridge, options)
+        except ValueError:
+            if not options.quiet:
+                raise
+        return _solve(*without_bad_members(rows, ridge), options)
+
+
+def _solve(rows: Rows, ridge: Array | None, options: Options) -> list[Array]:
+    _inputs.check_memory(rows)
+    check_ridge(rows.backend, ridge)
+    laid_out = rows
+    if rows.drop:
+        incomplete = check_values(rows, bool(options.targets))
+        laid_out = rows._replace(drop=bool(incomplete))
+        if rows.y.shape[-1] > 1 and ("y" in incomplete or options.traced):
+            laid_out, ridge = separated(laid_out, ridge)
+            _inputs.check_memory(laid_out)
+    try:
+        results = solve_in_pieces(laid_out, ridge, bool(options.tracked))
+    except NotFinite:
+        check_values(rows, bool(options.targets))
+        raise ValueError("X and y are too large for their dtype. Divide them by a constant.") from None
+    if rows.may_be_empty and not options.quiet:
+        check_some_rows(rows, Solution(*results[: len(Solution._fields)]).nobs)
+    return results
+
+
+def _specs(backend: Backend, arrays: Sequence[Array], flags: Sequence[int]) -> list[Spec]:
+    options = Options(*flags)
+    rows, ridge = problem(backend, arrays, options)
+    if rows.drop and rows.y.shape[-1] > 1:
+        rows, _ = separated(rows, ridge)
+    n, m, (p, k) = max(1, rows.n), rows.lead + rows.X.shape[-1], (rows.X.shape[-1], rows.y.shape[-1])
+    r, wide, integer = p if n >= m else n - rows.lead, backend.wide, backend.integer
+    specs = [
+        *[(m, k, wide), (1, k, backend.float_type(rows.y)), (1, k, wide), (1, k, wide)],
+        *[(1, p, backend.float_type(rows.X)), (1, 1, wide), (1, 1, integer), (1, 1, integer)],
+        *[(p, 1, backend.xp.bool), (p, p if n >= m else 0, wide)],
+        *[(p, r, rows.dtype), (r, r, wide), (r, r, wide)] * options.tracked,
+    ]
+    return [((*rows.batch, height, width), dtype) for height, width, dtype in specs]
+
+
+SOLVE = Task.register("solve", _run, _specs)
