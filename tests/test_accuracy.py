@@ -110,6 +110,18 @@ def test_r2_survives_a_target_whose_squares_do_not_fit(xp, dtype, power):
     xp.close(fit.r2, 30 / 31, exact.COEF_FLOOR[dtype])
 
 
+@pytest.mark.parametrize("spacing", [1, 1000])
+@pytest.mark.parametrize("repeats", [1, 700])
+def test_integer_timestamps_are_not_rounded(xp, spacing, repeats):
+    start, kind = (1_700_000_000 * 10**9, "int64") if xp.has_float64 else (1_700_000_000, "int32")
+    noise = np.random.default_rng(0).integers(5, size=(8 * repeats, 12 * (repeats > 1)))
+    design = np.hstack([np.tile((X * [spacing, 1]).astype(kind) + np.array([start, 0]), (repeats, 1)), noise])
+    design, target = xp.array(design, kind), xp.array(np.tile(X @ [2, 3], repeats).astype(kind) + start, kind)
+    fit = anyols.fit(design, target)
+    xp.close(fit.coef[:2], [2 / spacing, 3])
+    xp.close(fit.residuals(design, target), np.zeros(8 * repeats), floor=100 * xp.tolerance)
+
+
 def test_target_that_barely_varies(xp):
     xp.need_float64()
     xp.close(anyols.fit(xp.array(X), xp.array(100 + y / 2**20)).r2, 30 / 31)

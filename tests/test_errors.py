@@ -87,7 +87,7 @@ def test_a_bad_value_deep_in_long_data(xp):
         (dict(y=list("abcdefgh")), "y has dtype <U1"),
         (dict(y=[*"1234567", None]), "entries of type str"),
         (dict(y=[{}] * 8), "y has dtype object"),
-        (dict(y=None), "y has dtype object"),
+        (dict(y=None), "y is None"),
         (dict(y=list(np.arange(8).astype("datetime64[s]"))), "datetime64"),
         (dict(X=scipy.sparse.csr_array(X)), r"X is sparse.*toarray"),
         (dict(ridge="1"), "ridge has dtype"),
@@ -104,7 +104,7 @@ def test_bad_types(xp, changes, message):
     [
         (X[:, :1], y, r"X has shape \(8, 1\), but the fit has 2 columns"),
         (X[0], y, r"pass X\[None\]"),
-        (X, y[:, None], "X has 8 rows"),
+        (X, y[:, None], r"Pass y\[\.\.\., 0\]"),
         (X, y[:3], "X has 8 rows"),
     ],
 )

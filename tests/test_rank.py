@@ -79,6 +79,33 @@ def test_dependence_beside_ill_conditioning(xp):
     xp.close(fit.coef[1:-1], expected.coef[1:-1], 1e-5)
 
 
+@pytest.mark.parametrize("span", [10**5, 10**7, 3 * 10**7, 10**8, 10**9, 10**11])
+@pytest.mark.parametrize("other", [1e-9, 1, 1e12])
+def test_start_duration_and_end(xp, span, other):
+    """The duration has a faint part in the dependence, beside an unrelated column of another scale."""
+    xp.need_float64()
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        start, duration, unrelated = (
+            rng.integers(span, size=30),
+            rng.integers(100, size=30),
+            rng.normal(size=30),
+        )
+        design = columns(start, duration, start + duration, unrelated * other)
+        target = 0.1 * duration + unrelated + 0.1 * rng.normal(size=30)
+        fit, expected = deficient_fit(xp, design, target), exact.solve(design, target)
+        xp.close(fit.estimable, [0, 0, 0, 1])
+        xp.close(fit.coef[3], expected.coef[3], 1e-8)
+        xp.close(fit.rss, expected.rss, 1e-7)
+        if span <= 10**9:  # beyond that, least norm would cost the fitted values their digits
+            xp.close(fit.coef[:3], expected.coef[:3], 1e-6)
+
+
+def test_columns_of_zeros_do_not_hide_a_faint_one(xp):
+    fit = deficient_fit(xp, columns(x + 1e6, z, np.zeros((8, 1000))), dtype="float32")
+    xp.close(fit.coef[:3], [2, 3, 0], 1e-5)
+
+
 def test_dummy_trap_in_long_data(xp, dtype, monkeypatch):
     monkeypatch.setattr("anyols._kernel.factor.PILOT_ENTRIES", 0)
     rng = np.random.default_rng(0)

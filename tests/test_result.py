@@ -65,8 +65,15 @@ def test_fit_is_immutable(xp):
     for name in ("coef", "anything"):
         with pytest.raises(AttributeError):
             setattr(fit, name, 0)
-    fit.coef[...] = 0
+    if not xp.name.startswith("jax"):  # whose arrays are immutable themselves
+        fit.coef[...], fit.estimable[...] = 0, False
     xp.close(fit.coef, [2, 3])
+    xp.close(fit.estimable, [1, 1])
+
+
+def test_a_host_fit_predicts_on_a_narrower_device(xp):
+    fit, rows = anyols.fit(X + np.array([1.7e9, 0]), y), np.array([[1.7e9, 1], [1.7e9 + 128, -1]])
+    xp.close(fit.predict(xp.array(rows, "float32")), [4, 254])
 
 
 def test_pickle_and_copy(xp):

@@ -42,7 +42,8 @@ def fit(
     lead, drop = int(_inputs.read_flag(intercept, "intercept")), _inputs.drops_missing(missing)
     home, given_y = backend_of(X), y
     X, y = _inputs.read_X(home, X), home.adopt(y, "y")
-    targets, double = _inputs.has_target_axis(X, y), _inputs.needs_double(home, X, y, given_y)
+    targets = _inputs.has_target_axis(X, y)
+    double = home.float_type(X) != home.single or _inputs.is_double(home, y, given_y)
     batch, arrays = _inputs.read_rows(home, X, y, targets, weights, counts)
     arrays.append(_inputs.read_ridge(home, ridge, batch))
 

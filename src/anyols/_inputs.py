@@ -33,10 +33,10 @@ def has_target_axis(X: Array, y: Array) -> bool:
     )
 
 
-def needs_double(home: Backend, X: Array, y: Array, given_y: Any) -> bool:
-    """Whether the wider floating type of X and y is float64. Lists and integers in y follow X."""
-    y_counts = home.is_floating(y) and not isinstance(given_y, list | tuple)
-    return bool(home.float_type(X) != home.single or (y_counts and home.float_type(y) != home.single))
+def is_double(home: Backend, array: Array, given: Any) -> bool:
+    """Whether an array asks for float64 results. Integers and lists have no floating type of their own."""
+    typed = home.is_floating(array) and not isinstance(given, (list, tuple))
+    return bool(typed and home.float_type(array) != home.single)
 
 
 def read_rows(

@@ -33,20 +33,15 @@ def prepare(
     home = backend_of(found.coef)
     if home is NUMPY:  # a fit on the host follows X, like any other host data
         home = backend_of(X)
-    X, targets = _read_X(home, X, found.x_shift.shape[-1]), layout.targets is not None
-    if y:
-        values = _read_y(home, y[0], layout.targets)
-        double = _inputs.needs_double(home, X, values, y[0])
-    else:
-        values, double = (
-            home.full((X.shape[-2], 0), 0.0),
-            home.is_floating(X) and home.float_type(X) != home.single,
-        )
+    given, targets = [X, *y], layout.targets is not None
+    X = _read_X(home, X, found.x_shift.shape[-1])
+    values = _read_y(home, y[0], X.shape[-2], layout.targets) if y else home.full((X.shape[-2], 0), 0.0)
+    double = any(_inputs.is_double(home, a, value) for a, value in zip((X, values), given, strict=False))
     members = tuple(found.coef.shape[: -3 if layout.separate else -2])
     batch, arrays = _inputs.read_rows(home, X, values, targets or not y, weights, counts, members)
     layout = layout._replace(double=layout.double or double)
 
-    fitted = [home.adopt(a, "The fit") for a in (found.x_shift, found.y_shift, found.coef)]
+    fitted = [home.adopt(a, "The fit") for a in _portable(found, layout, home)]
     home = home.for_inputs([*arrays, *fitted])
     backend, (X, values, weights, counts, x_shift, y_shift, coef) = home.delegate([*arrays, *fitted])
     dtype, drop = layout.dtype(backend), _inputs.drops_missing(missing)
@@ -145,6 +140,20 @@ def _finite_coef(backend: Backend, frame: Frame) -> tuple[Array, Array]:
     return xp.where(failed, 0.0, frame.coef), xp.where(failed, math.nan, frame.y_shift)
 
 
+def _portable(found: Solution, layout: Layout, home: Backend) -> tuple[Array, Array, Array]:
+    """x_shift, y_shift and coef. For a device without float64, the level takes up the shifts' rounding."""
+    own = backend_of(found.coef)
+    if not layout.lead or home.wide != home.single or own.wide == own.single:
+        return found.x_shift, found.y_shift, found.coef
+    x_shift, y_shift, slopes = (
+        own.cast(found.x_shift, own.single),
+        own.cast(found.y_shift, own.single),
+        found.coef[..., 1:, :],
+    )
+    level = found.coef[..., :1, :] + (found.y_shift - y_shift) + (x_shift - found.x_shift) @ slopes
+    return x_shift, y_shift, own.join(level, slopes, axis=-2)
+
+
 def _read_X(home: Backend, value: Any, p: int) -> Array:
     X = home.adopt(value, "X")
     if (X.shape[-1] if X.ndim > 1 else 1) != p:
@@ -159,8 +168,10 @@ def _read_X(home: Backend, value: Any, p: int) -> Array:
     return _inputs.read_X(home, X)
 
 
-def _read_y(home: Backend, value: Any, targets: int | None) -> Array:
+def _read_y(home: Backend, value: Any, n: int, targets: int | None) -> Array:
     y = home.adopt(value, "y")
+    if targets is None and y.ndim > 1 and y.shape[-1] == 1 != n:
+        raise ValueError(f"y has shape {tuple(y.shape)}, but this fit has no target axis. Pass y[..., 0].")
     if y.ndim < (1 if targets is None else 2) or (targets is not None and y.shape[-1] != targets):
         expected = "(..., n)" if targets is None else f"(..., n, {targets})"
         raise ValueError(

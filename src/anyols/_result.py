@@ -141,12 +141,14 @@ class Fit:
     def _slopes(self) -> Array:
         return self._solution.coef[..., self._layout.lead :, :]
 
+    # Results are copies, so that changing one cannot change the fit.
+
     def _shaped(self, array: Array, per_row: bool = False) -> Array:
-        return self._layout.shape(self._backend, array, per_row)
+        return self._layout.shape(self._backend, self._backend.copy(array, array.dtype), per_row)
 
     def _floats(self, array: Array, per_row: bool = False) -> Array:
         backend = self._backend
-        array = backend.copy(array, self._layout.dtype(backend))  # so that changing it cannot change the fit
+        array = backend.copy(array, self._layout.dtype(backend))
         return self._layout.shape(backend, array, per_row)
 
 

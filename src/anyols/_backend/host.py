@@ -16,6 +16,8 @@ def dtype_error(name: str, dtype: object) -> TypeError:
 
 def host_array(value: Any, name: str) -> NDArray[Any]:
     """`value` as an array, with NaN for None and for masked entries. Plain arrays are not copied."""
+    if value is None:
+        raise TypeError(f"{name} is None, but it must hold real numbers.")
     if hasattr(value, "toarray"):
         raise sparse_error(name, "toarray")
     try:
@@ -39,5 +41,5 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
             raise dtype_error(name, f"object, with entries of type {kind.__name__}")
     try:
         return array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise dtype_error(name, f"object ({error})") from None

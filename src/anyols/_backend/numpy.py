@@ -80,6 +80,7 @@ class NumpyBackend(Backend):
     def shifted(
         self, a: Array, shift: Array, dtype: DType, factors: Array | None, used: Array | None
     ) -> Array:
+        a, shift = self.unrounded(a, shift)
         if (
             factors is None
             and a.dtype == dtype
@@ -179,7 +180,8 @@ class _NarrowPanel(Panel):
         self.A = whole[..., :m]
         super().__init__(backend, whole[..., :lead], whole[..., lead:m], whole[..., m:])
         self.ones[...] = 1
-        for (a, shift), out in ((X, self.X), (y, self.y)):
+        for part, out in ((X, self.X), (y, self.y)):
+            a, shift = backend.unrounded(*part)
             if rows > RUN and rows % RUN == 0 and a.shape[-1] > 4 and a.strides[-1] < a.strides[-2]:
                 # Transposing a run at a time reads each cache line from memory only once.
                 a, out = (c.reshape(*c.shape[:-2], rows // RUN, RUN, c.shape[-1]) for c in (a, out))

@@ -197,6 +197,19 @@ class Backend:
             first, last = (self.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (first, last))
         return self.xp.concat([first, last], axis=axis)
 
+    def unrounded(self, a: Array, shift: Array) -> tuple[Array, Array]:
+        """A pair with the same difference. Integers too long for a float, like nanoseconds, are shifted in parts."""
+        if (
+            self.is_floating(a)
+            or not self.xp.isdtype(a.dtype, "integral")
+            or self.xp.iinfo(a.dtype).bits < 32
+        ):
+            return a, shift
+        if self.readable and self.all(self.xp.abs(shift) < 0.25 / self.eps[self.wide]):
+            return a, shift
+        low = a % 2048
+        return self.cast(a - low, self.wide) - shift + self.cast(low, self.wide), self.xp.zeros_like(shift)
+
     def shifted(
         self, a: Array, shift: Array, dtype: DType, factors: Array | None, used: Array | None
     ) -> Array:
@@ -204,6 +217,7 @@ class Backend:
 
         The difference is taken in the wider of `dtype` and the shift's type.
         """
+        a, shift = self.unrounded(a, shift)
         exact = self.wider(dtype, shift.dtype)
         result = self.cast(self.cast(a, exact) - self.cast(shift, exact), dtype)
         if factors is not None:

@@ -66,7 +66,7 @@ def factorize(rows: Rows, dtype: DType = None) -> Factored:
             break
         if basis is not None and basis is guess:  # the sample was not like the rest
             basis = None
-        elif basis is None and _shift_missed(rows, gram, squares):
+        elif basis is None and attempt < 3 and _shift_missed(rows, gram, squares):
             frame = _centred(rows, frame, moments, gram[..., :1, 1:])
         elif frame.dtype != backend.wide:
             frame = frame._replace(dtype=backend.wide)
@@ -77,6 +77,8 @@ def factorize(rows: Rows, dtype: DType = None) -> Factored:
         ):
             break  # float64 resolves all that float32 data can, even where columns are dependent
         else:
+            if not backend.all(factor.error < 2 * rows.m):  # a pivot of pure rounding makes a poor basis
+                factor = _cholesky(backend, gram, squares, frame.dtype, basis, lift=factor.rounding)
             basis = _weakest_last(rows, factor)
     return Factored(rows, frame, moments, factor)
 
@@ -120,8 +122,10 @@ def noise(factored: Factored) -> Array:
     backend = rows.backend
     eps, terms = backend.eps[frame.x_shift.dtype], math.sqrt(min(rows.n, rows.m))
     computed = (eps + backend.eps[backend.wide]) * terms + 2e-14
-    offsets = backend.xp.abs(frame.x_shift) * backend.xp.sqrt(moments.weight)
-    return (2 * eps + computed) * factor.norms[..., rows.lead :] + 2 * eps * offsets
+    spread = (2 * eps + computed) * factor.norms[..., rows.lead :]
+    if not backend.is_floating(rows.X):  # integers are stored exactly
+        return spread
+    return spread + backend.xp.abs(frame.x_shift) * (2 * eps * backend.xp.sqrt(moments.weight))
 
 
 def surely_full_rank(factored: Factored) -> Array:
@@ -167,7 +171,9 @@ def _pilot(rows: Rows, dtype: DType) -> tuple[Frame, Factor | None]:
     return frame._replace(coef=backend.cast(coef, frame.dtype)), None
 
 
-def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis: Factor | None) -> Factor:
+def _cholesky(
+    backend: Backend, gram: Array, squares: Array, dtype: DType, basis: Factor | None, lift: float = 0.0
+) -> Factor:
     """Factor a Gram matrix that was measured in `basis`, and say how many digits that lost."""
     xp, m = backend.xp, gram.shape[-1]
     norms = scale = xp.sqrt(squares)
@@ -176,9 +182,9 @@ def _cholesky(backend: Backend, gram: Array, squares: Array, dtype: DType, basis
         scale = scale + empty
     unit = gram / scale
     unit /= scale.mT
-    if empty is not None:
-        unit = backend.add_diagonal(unit, empty)
-    rounding, lift = GROWTH * backend.eps[dtype], 0.0
+    if empty is not None or lift:
+        unit = backend.add_diagonal(unit, lift if empty is None else lift + empty)
+    rounding = GROWTH * backend.eps[dtype]
     while (upper := backend.cholesky(unit)) is None:
         if lift > m:
             raise NotFinite
