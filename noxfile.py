@@ -45,6 +45,12 @@ def torch(session):
     run_tests(session, "torch", TORCH)
 
 
+@nox.session
+def jax(session):
+    """Run the tests on JAX, with and without float64."""
+    run_tests(session, "jax", "jax>=0.7")
+
+
 @nox.session(name="array-api-strict")
 def array_api_strict(session):
     """Run the tests on the Array API's reference library, on three of its devices."""
@@ -62,7 +68,7 @@ def cupy(session):
 @nox.session
 def docs(session):
     """Run the code in the README, the docs and the examples."""
-    session.install("-e", ".[examples]", TORCH)
+    session.install("-e", ".[examples]", TORCH, "jax>=0.7")
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     session.run("python", "tests/run_docs.py", *map(str, pages))
     session.chdir(session.create_tmp())

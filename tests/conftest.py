@@ -112,3 +112,18 @@ def dtype(request, xp):
     if request.param == "float64":
         xp.need_float64()
     return request.param
+
+
+def only_for(library):
+    """A fixture that gives a library's module, and skips the test on the other libraries."""
+
+    @pytest.fixture(name=library)
+    def fixture(xp):
+        if not xp.name.startswith(library):
+            pytest.skip(f"for {library} only")
+        return importlib.import_module(library)
+
+    return fixture
+
+
+torch, jax = only_for("torch"), only_for("jax")

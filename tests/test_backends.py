@@ -43,13 +43,6 @@ def test_cholesky_and_inverse(xp, shape):
     assert backend.cholesky(xp.array(upper.mT @ upper - 2 * np.eye(size))) is None
 
 
-@pytest.fixture
-def torch(xp):
-    if not xp.name.startswith("torch"):
-        pytest.skip("for PyTorch only")
-    return xp.module
-
-
 @pytest.mark.parametrize("kind", ["bfloat16", "float16"])
 def test_half_precision(xp, torch, kind):
     data = [xp.array(a).to(getattr(torch, kind)) for a in (X, y)]
@@ -87,7 +80,11 @@ def test_sparse_tensor(xp, torch):
 
 
 def test_cpu_tensors_are_host_data(xp, torch):
-    np.testing.assert_allclose(anyols.fit(X, torch.tensor(y)).coef, [2, 3])
+    np.testing.assert_allclose(anyols.fit(X, torch.tensor(y, dtype=torch.bfloat16)).coef, [2, 3])
+
+
+def test_float8(xp, torch):
+    xp.close(anyols.fit(xp.array(X).to(torch.float8_e4m3fn), xp.array(y, "float32")).coef, [2, 3], 1e-5)
 
 
 def test_inputs_are_not_written_to(xp):

@@ -124,6 +124,8 @@ def test_new_data_must_match_the_targets_and_the_batch(xp):
 
 @pytest.mark.parametrize("shape", [(2_000_000, 1_000_000), (1_000_000, 2_000_000)])
 def test_a_problem_too_large_for_memory_is_refused(xp, shape):
+    if xp.name.startswith("jax"):
+        pytest.skip("JAX has no broadcast views to stand for so large an array")
     design = xp.namespace.broadcast_to(xp.array(1.0), shape)
     with pytest.raises(ValueError, match=r"needs about [\d,.]+ GB for its 1,000,00\d × 1,000,00\d factors"):
         anyols.fit(design, design[:, 0])

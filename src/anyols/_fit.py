@@ -7,8 +7,9 @@ from typing import Any, Literal
 from anyols import _inputs, _solver
 from anyols._backend import Array, Backend, backend_of
 from anyols._errors import RankWarning
-from anyols._kernel.derivative import differentiable
+from anyols._kernel.derivative import Live, follow, pull_back
 from anyols._kernel.inverse import Tangent
+from anyols._kernel.rows import Rows
 from anyols._kernel.solve import Solution
 from anyols._layout import Layout
 from anyols._result import Fit
@@ -48,17 +49,17 @@ def fit(
     arrays.append(_inputs.read_ridge(home, ridge, batch))
 
     home = home.for_inputs(arrays)
-    options = _solver.Options(lead, double, drop, targets, home.tracked, not home.readable, home.traced)
-    results = home.call(_solver.SOLVE, arrays, options)
-    found = Solution(*results[: len(Solution._fields)])
+    single, quiet = home.wide == home.single, not home.readable
+    options = _solver.Options(lead, double, single, drop, targets, home.tracked, quiet, home.traced)
+    found, tangent = _solver.unpack(home.call(_solver.SOLVE, arrays, options))
     layout = Layout(y.shape[-1] if targets else None, lead, double, separate=found.coef.ndim > len(batch) + 2)
     if found.coef.ndim > 2:  # every array gets the whole batch, so that vmap can split a Fit
         members = found.coef.shape[:-2]
         found = Solution(*[home.xp.broadcast_to(a, (*members, *a.shape[-2:])) for a in found])
     if home.readable and not home.all(found.estimable):
         _warn_of_rank(home, found, arrays[-1], layout)
-    if home.tracked:
-        found = _tracked(home, found, Tangent(*results[len(found) :]), arrays, options, layout)
+    if tangent is not None:
+        found = _tracked(home, found, tangent, arrays, options, layout)
     return Fit(found, layout)
 
 
@@ -70,16 +71,24 @@ def _tracked(
     options: _solver.Options,
     layout: Layout,
 ) -> Solution:
-    def model(arrays: Sequence[Array], order: int) -> Sequence[Array]:
+    def problem(arrays: Sequence[Array]) -> tuple[Rows, Array | None]:
         rows, ridge = _solver.problem(home, arrays, options)
-        if layout.separate:
-            rows, ridge = _solver.separated(rows, ridge)
-        with home.guard():
-            return differentiable(rows, ridge, found, tangent, order)
+        return _solver.separated(rows, ridge) if layout.separate else (rows, ridge)
 
-    coef, rss, r2, weight = home.with_derivatives(
-        [found.coef, found.rss, found.r2, found.weight], model, arrays
-    )
+    def model(arrays: Sequence[Array]) -> Sequence[Array]:
+        with home.guard():
+            return follow(*problem(arrays), found, tangent)
+
+    def backward(arrays: Sequence[Array], grads: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
+        with home.guard():
+            X, y, *rest = pull_back(*problem(arrays), found, tangent, Live(*grads), wanted)
+        if not layout.separate:
+            return [X, y, *rest]
+        X, *rest = (None if a is None else home.xp.sum(a, axis=-3) for a in (X, *rest))
+        return [X, y[..., 0].mT, *rest]
+
+    values = [found.coef, found.rss, found.r2, found.weight]
+    coef, rss, r2, weight = home.with_derivatives(values, arrays, model, backward)
     return found._replace(coef=coef, rss=rss, r2=r2, weight=weight)
 
 

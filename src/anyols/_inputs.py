@@ -58,7 +58,7 @@ def read_rows(
             arrays[name] = array[..., None]
     laid_out = [X, arrays["y"], arrays.get("weights"), arrays.get("counts")]
     shapes = {name: tuple(a.shape[:-2]) for name, a in arrays.items() if a.ndim > 2}
-    if not shapes and not fitted:
+    if len(shapes) + len(fitted) == 0:
         return (), laid_out
     batch = broadcast_batches({**shapes, "the fit": fitted} if fitted else shapes)
     return batch, [with_axes(a, len(batch) + 2) for a in laid_out]

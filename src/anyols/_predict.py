@@ -8,7 +8,7 @@ from anyols import _inputs
 from anyols._backend import NUMPY, Array, Backend, backend_of
 from anyols._kernel.moments import Frame, panel
 from anyols._kernel.rows import Block, Rows
-from anyols._kernel.solve import Solution
+from anyols._kernel.solve import Solution, with_single_shifts
 from anyols._layout import Layout, one_member_per_target
 from anyols._values import check_some_rows, check_values
 
@@ -30,7 +30,7 @@ def prepare(
     missing: Any = "raise",
 ) -> NewData:
     """Check X, and y if it is given, against a fit."""
-    home = backend_of(found.coef)
+    home = own = backend_of(found.coef)
     if home is NUMPY:  # a fit on the host follows X, like any other host data
         home = backend_of(X)
     given, targets = [X, *y], layout.targets is not None
@@ -38,10 +38,12 @@ def prepare(
     values = _read_y(home, y[0], X.shape[-2], layout.targets) if y else home.full((X.shape[-2], 0), 0.0)
     double = any(_inputs.is_double(home, a, value) for a, value in zip((X, values), given, strict=False))
     members = tuple(found.coef.shape[: -3 if layout.separate else -2])
-    batch, arrays = _inputs.read_rows(home, X, values, targets or not y, weights, counts, members)
+    batch, arrays = _inputs.read_rows(home, X, values, targets or len(y) == 0, weights, counts, members)
     layout = layout._replace(double=layout.double or double)
 
-    fitted = [home.adopt(a, "The fit") for a in _portable(found, layout, home)]
+    if home.wide == home.single and own.wide != own.single:
+        found = with_single_shifts(own, found)
+    fitted = [home.adopt(a, "The fit") for a in (found.x_shift, found.y_shift, found.coef)]
     home = home.for_inputs([*arrays, *fitted])
     backend, (X, values, weights, counts, x_shift, y_shift, coef) = home.delegate([*arrays, *fitted])
     dtype, drop = layout.dtype(backend), _inputs.drops_missing(missing)
@@ -138,20 +140,6 @@ def _finite_coef(backend: Backend, frame: Frame) -> tuple[Array, Array]:
     xp = backend.xp
     failed = xp.any(xp.isnan(frame.coef), axis=-2, keepdims=True)
     return xp.where(failed, 0.0, frame.coef), xp.where(failed, math.nan, frame.y_shift)
-
-
-def _portable(found: Solution, layout: Layout, home: Backend) -> tuple[Array, Array, Array]:
-    """x_shift, y_shift and coef. For a device without float64, the level takes up the shifts' rounding."""
-    own = backend_of(found.coef)
-    if not layout.lead or home.wide != home.single or own.wide == own.single:
-        return found.x_shift, found.y_shift, found.coef
-    x_shift, y_shift, slopes = (
-        own.cast(found.x_shift, own.single),
-        own.cast(found.y_shift, own.single),
-        found.coef[..., 1:, :],
-    )
-    level = found.coef[..., :1, :] + (found.y_shift - y_shift) + (x_shift - found.x_shift) @ slopes
-    return x_shift, y_shift, own.join(level, slopes, axis=-2)
 
 
 def _read_X(home: Backend, value: Any, p: int) -> Array:

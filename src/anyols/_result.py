@@ -36,11 +36,9 @@ class Fit:
     def intercept(self) -> Array:
         """The constant term, (..., [k]). Zero if none was fitted."""
         found, backend = self._solution, self._backend
-        if not self._layout.lead:
-            return self._floats(backend.xp.where(found.nobs > 0, backend.xp.zeros_like(found.rss), math.nan))
-        with backend.guard():
+        with backend.guard():  # without an intercept the shifts are zero
             at_zero = found.y_shift - backend.cast(found.x_shift, backend.wide) @ self._slopes
-            return self._floats(at_zero + found.coef[..., :1, :])
+            return self._floats(at_zero + found.coef[..., :1, :] if self._layout.lead else at_zero)
 
     @property
     def rss(self) -> Array:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from anyols import _inputs
 from anyols._backend import Array, Backend, Spec, Task
 from anyols._errors import NotFinite
+from anyols._kernel.inverse import Tangent
 from anyols._kernel.pieces import solve_in_pieces
 from anyols._kernel.rows import Rows
-from anyols._kernel.solve import Solution
+from anyols._kernel.solve import Solution, with_single_shifts
 from anyols._layout import one_member_per_target
 from anyols._values import check_ridge, check_some_rows, check_values, without_bad_members
 
@@ -20,6 +21,7 @@ from anyols._values import check_ridge, check_some_rows, check_values, without_b
 class Options(NamedTuple):
     lead: int
     double: int
+    single: int  # whether the results go to a device without float64
     drop: int
     targets: int  # whether y has a target axis
     tracked: int  # whether to return a Tangent after the Solution
@@ -73,8 +75,19 @@ def _solve(rows: Rows, ridge: Array | None, options: Options) -> list[Array]:
         check_values(rows, bool(options.targets))
         raise ValueError("X and y are too large for their dtype. Divide them by a constant.") from None
     if rows.may_be_empty and not options.quiet:
-        check_some_rows(rows, Solution(*results[: len(Solution._fields)]).nobs)
+        check_some_rows(rows, unpack(results)[0].nobs)
+    if options.single and rows.backend.wide != rows.backend.single:
+        found, tangent = unpack(results)
+        rounded = with_single_shifts(rows.backend, found)
+        if tangent is not None:
+            return [*rounded, *tangent._replace(x_mean=tangent.x_mean + (found.x_shift - rounded.x_shift))]
+        return list(rounded)
     return results
+
+
+def unpack(results: Sequence[Array]) -> tuple[Solution, Tangent | None]:
+    count = len(Solution._fields)
+    return Solution(*results[:count]), Tangent(*results[count:]) if len(results) > count else None
 
 
 def _specs(backend: Backend, arrays: Sequence[Array], flags: Sequence[int]) -> list[Spec]:
@@ -88,7 +101,8 @@ def _specs(backend: Backend, arrays: Sequence[Array], flags: Sequence[int]) -> l
         *[(m, k, wide), (1, k, backend.float_type(rows.y)), (1, k, wide), (1, k, wide)],
         *[(1, p, backend.float_type(rows.X)), (1, 1, wide), (1, 1, integer), (1, 1, integer)],
         *[(p, 1, backend.xp.bool), (p, p if n >= m else 0, wide)],
-        *[(p, r, rows.dtype), (r, r, wide), (r, r, wide)] * options.tracked,
+        *[(p, r, rows.dtype), (r, r, wide), (r, r, wide), (1, p, wide), *[(1, 1, backend.xp.bool)] * 2]
+        * options.tracked,
     ]
     return [((*rows.batch, height, width), dtype) for height, width, dtype in specs]
 

@@ -53,6 +53,9 @@ class JaxBackend(Backend):
     def detach(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
+    def zero(self, array: Array) -> Array:
+        return _zero(array)
+
     def assign(self, array: Array, index: Any, values: Array) -> Array:
         return array.at[index].set(values)
 
@@ -75,6 +78,15 @@ class JaxBackend(Backend):
 
     def guard(self) -> AbstractContextManager[Any]:
         return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]
+
+
+@jax.custom_jvp  # type: ignore[untyped-decorator]
+def _zero(array: Array) -> Array:
+    """Its value does not depend on the array's, so a program without derivatives never computes that."""
+    return xp.zeros_like(array)
+
+
+_zero.defjvp(lambda primals, tangents: (_zero(primals[0]), tangents[0]))
 
 
 def _is_tracer(array: Array) -> bool:

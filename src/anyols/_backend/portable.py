@@ -13,7 +13,8 @@ from anyols._backend.tasks import Task
 
 Array: TypeAlias = Any
 DType: TypeAlias = Any
-Model: TypeAlias = Callable[[Sequence[Array], int], Sequence[Array]]
+Model: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+Backward: TypeAlias = Callable[[Sequence[Array], Sequence[Array], Sequence[bool]], Sequence[Array]]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -50,6 +51,10 @@ class Backend:
     def detach(self, array: Array) -> Array:
         return array
 
+    def zero(self, array: Array) -> Array:
+        """Zeros, with the derivatives of a finite array."""
+        return array - self.detach(array)
+
     def call(self, task: Task, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
         """Run a task on the arrays' values. Its results have no derivatives."""
         backend, views = self.delegate(arrays)
@@ -57,10 +62,13 @@ class Backend:
         return results if backend is self else [self.reclaim(result) for result in results]
 
     def with_derivatives(
-        self, values: Sequence[Array], model: Model, arrays: Sequence[Array]
+        self, values: Sequence[Array], arrays: Sequence[Array], model: Model, backward: Backward
     ) -> Sequence[Array]:
-        """`values`, with the derivatives of `model(arrays, order)`, which equals them."""
-        return model(arrays, 2)
+        """`values`, with the derivatives of `model(arrays)`, which equals them.
+
+        `backward(arrays, grads, wanted)` is a faster way to the gradients, for when nothing else is asked.
+        """
+        return model(arrays)
 
     # Moving data
 

@@ -11,7 +11,7 @@ import torch
 from anyols._backend import torch_transforms
 from anyols._backend.host import dtype_error, sparse_error
 from anyols._backend.numpy import NumpyBackend
-from anyols._backend.portable import Array, Backend, DType, Model
+from anyols._backend.portable import Array, Backend, Backward, DType, Model
 from anyols._backend.tasks import Task
 
 _NUMPY = NumpyBackend(torch.get_num_threads)
@@ -74,9 +74,13 @@ class TorchBackend(Backend):
         return TorchBackend(self.device).call(task, detached, options)
 
     def with_derivatives(
-        self, values: Sequence[Array], model: Model, arrays: Sequence[Array]
+        self, values: Sequence[Array], arrays: Sequence[Array], model: Model, backward: Backward
     ) -> Sequence[Array]:
-        return model(arrays, 2) if self.traced else torch_transforms.on_demand(values, model, arrays)
+        return (
+            model(arrays)
+            if self.traced
+            else torch_transforms.OnDemand.apply(values, model, backward, *arrays)
+        )
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.to(dtype)
@@ -89,6 +93,17 @@ class TorchBackend(Backend):
 
     def float_type(self, array: Array) -> DType:
         return self.single if array.is_floating_point() and array.dtype != torch.float64 else self.wide
+
+    def join(self, first: Array, last: Array, axis: int) -> Array:
+        # A vectorised backward pass has a rule for torch.cat, but none for its alias torch.concat.
+        if first.shape[axis] == 0 or last.shape[axis] == 0:
+            return last if first.shape[axis] == 0 else first
+        batch = (
+            torch.broadcast_shapes(first.shape[:-2], last.shape[:-2])
+            if first.shape[:-2] != last.shape[:-2]
+            else first.shape[:-2]
+        )
+        return torch.cat([a.expand(*batch, *a.shape[-2:]) for a in (first, last)], axis)
 
     def product_type(self, dtype: DType, flops: float) -> DType:
         # TF32 settings are process-wide, so we step around them rather than change them. A trace can

@@ -8,7 +8,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.utils._pytree import register_pytree_node
 
-from anyols._backend.portable import Array, Backend, Model
+from anyols._backend.portable import Array, Backend, Backward, Model
 from anyols._backend.tasks import PYTREES, TASKS, Task, take_apart
 
 
@@ -71,34 +71,30 @@ def register(backend_on: Callable[[Any], Backend]) -> None:
         register_pytree_node(kind, take_apart, lambda arrays, layout, kind=kind: kind(*arrays, layout))
 
 
-def on_demand(values: Sequence[Array], model: Model, tensors: Sequence[Array]) -> Sequence[Array]:
-    """`values` with the derivatives of `model`, which runs only in the backward pass."""
-    return _OnDemand.apply(values, model, *tensors)  # type: ignore[no-any-return]
+class OnDemand(torch.autograd.Function):  # type: ignore[misc]
+    """Plain autograd: the forward pass does no more work, and the backward pass only what is asked."""
 
-
-class _OnDemand(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, values: Sequence[Array], model: Model, *tensors: Array) -> tuple[Array, ...]:
-        ctx.model = model
+    def forward(ctx: Any, values: Sequence[Array], model: Model, backward: Backward, *tensors: Array) -> Any:
+        ctx.model, ctx.rule = model, backward
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return tuple(value.clone() for value in values)
+        return tuple(value.detach() for value in values)
 
     @staticmethod
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
-        again, needed = torch.is_grad_enabled(), ctx.needs_input_grad[2:]
-        with torch.enable_grad(), torch.autocast(ctx.saved_tensors[0].device.type, enabled=False):
-            # Through views of their own the derivatives are partial, even if y was computed from X.
-            tensors = [t.view_as(t) if need else t for t, need in zip(ctx.saved_tensors, needed, strict=True)]
-            outputs = ctx.model(tensors, 2 if again else 1)
-            pairs = [
-                (out, grad)
-                for out, grad in zip(outputs, grads, strict=True)
-                if grad is not None and out.requires_grad
-            ]
-            if not pairs:
-                return (None,) * (2 + len(needed))
-            inputs = [t for t, need in zip(tensors, needed, strict=True) if need]
-            outputs, grads = zip(*pairs, strict=True)
-            found = iter(torch.autograd.grad(outputs, inputs, grads, create_graph=again, allow_unused=True))
-        return None, None, *(next(found) if need else None for need in needed)
+        tensors, wanted = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        if all(grad is None for grad in grads):
+            return (None,) * (3 + len(tensors))
+        if not torch.is_grad_enabled():  # autograd sums and casts each gradient to suit its input
+            found = ctx.rule(tensors, grads, wanted)
+            return None, None, None, *(a if want else None for a, want in zip(found, wanted, strict=True))
+
+        # The gradients will be differentiated in turn. Through views of their own they are partial
+        # derivatives, even if y was computed from X.
+        tensors = [t.view_as(t) if want else t for t, want in zip(tensors, wanted, strict=True)]
+        pairs = [(out, grad) for out, grad in zip(ctx.model(tensors), grads, strict=True) if grad is not None]
+        outputs, weights = ([pair[i] for pair in pairs if pair[0].requires_grad] for i in range(2))
+        inputs = [t for t, want in zip(tensors, wanted, strict=True) if want]
+        found = iter(torch.autograd.grad(outputs, inputs, weights, create_graph=True, allow_unused=True))
+        return None, None, None, *(next(found) if want else None for want in wanted)

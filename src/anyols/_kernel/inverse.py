@@ -31,6 +31,9 @@ class Tangent(NamedTuple):
     basis: Array  # (p, r): Q
     root: Array  # (r, r): S, with S·Sᵀ the inverse of Qᵀ(G + λI)Q
     plain_root: Array  # (r, r): the same without the ridge; of use only where Q is not the identity
+    x_mean: Array  # (1, p): about the shift; zero without an intercept
+    near: Array  # (1, 1): whether every shift is within a few standard deviations of zero
+    modest: Array  # (1, 1): whether products of several of the data's values stay in float32's range
 
 
 def invert(factored: Factored, damping: Array | None) -> Inverse:
@@ -79,17 +82,30 @@ def apply(backend: Backend, inverse: Inverse, vectors: Array) -> tuple[Array, Ar
 
 
 def tangent(factored: Factored, inverse: Inverse, penalised: bool) -> Tangent:
-    rows, backend, lead = factored.rows, factored.rows.backend, factored.rows.lead
+    rows, frame, moments, factor = factored
+    backend, xp, lead = rows.backend, rows.backend.xp, rows.lead
     basis, root = inverse.basis, inverse.root[..., lead:, lead:]
     if basis is None:
         basis, plain_root = backend.eye(root.shape[-1]), backend.full(root.shape[-2:], 0.0)
         root = root if rows.units is None else root * rows.units.x.mT
     else:
         basis = basis if rows.units is None else basis * rows.units.x.mT
-        plain_root = whiten(backend, inverse.reduced).root if penalised else root
+        plain = whiten(backend, inverse.reduced) if penalised else None
+        plain_root = root if plain is None else xp.where(plain.norms > 0, plain.root, 0.0)
     if rows.units is not None:
         root, plain_root = root * rows.units.root, plain_root * rows.units.root
-    return Tangent(backend.cast(basis, rows.dtype), root, plain_root)
+
+    scale = xp.sqrt(xp.where(moments.weight > 0, moments.weight, 1.0))
+    spread = factor.norms[..., lead:] / scale
+    x_mean = _user_units(factored, factor.upper[..., :1, 1:] / scale if lead else 0 * spread)
+    near = xp.all(xp.abs(frame.x_shift) <= 4 * spread, axis=-1, keepdims=True)
+    sizes = backend.join(
+        factor.norms, xp.sqrt(backend.join(moments.y_squares, moments.weight, axis=-1)), axis=-1
+    )
+    modest = xp.all((sizes == 0) | ((sizes > 1e-6) & (sizes < 1e8)), axis=-1, keepdims=True) & (
+        rows.units is None
+    )
+    return Tangent(backend.cast(basis, rows.dtype), root, plain_root, x_mean, near, modest)
 
 
 def _user_units(factored: Factored, by_column: Array) -> Array:

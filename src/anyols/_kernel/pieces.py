@@ -12,7 +12,8 @@ _PER_TARGET = 4  # how many of Solution's fields have a column for each target
 def solve_in_pieces(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
     """The same as `solve`."""
     backend, members, k = rows.backend, math.prod(rows.batch), rows.y.shape[-1]
-    entries = members * max(rows.n, min(8 * rows.m, 256)) * rows.width  # a member's factors take room too
+    side = min(rows.n, rows.m)
+    entries = members * (rows.n * rows.width + 4 * side * side)  # a member's factors take room too
     if entries <= SMALL:
         return solve(rows, ridge, tracked)
     block, workers = backend.schedule(entries, 8, 1)

@@ -7,7 +7,7 @@ and is taken only if digits were lost.
 import math
 from typing import NamedTuple
 
-from anyols._backend import Array
+from anyols._backend import Array, Backend
 from anyols._kernel.factor import GROWTH, Factored, factorize, factorize_wide, tolerance
 from anyols._kernel.inverse import Inverse, apply, invert, tangent
 from anyols._kernel.moments import Frame, Moments, measure, to_mean
@@ -80,6 +80,18 @@ def solve(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
     shared = (frame.x_shift, moments.weight, moments.nobs, inverse.rank, inverse.estimable, root)
     found = _in_user_units(rows, Solution(coef, frame.y_shift, rss, 1 - rss / total, *shared))
     return [*found, *tangent(factored, inverse, ridge is not None)] if tracked else list(found)
+
+
+def with_single_shifts(backend: Backend, found: Solution) -> Solution:
+    """For a device without float64: round the shifts to float32, and let the intercept make up for it."""
+    x_shift, y_shift = (
+        backend.cast(found.x_shift, backend.single),
+        backend.cast(found.y_shift, backend.single),
+    )
+    lead = found.coef.shape[-2] - x_shift.shape[-1]
+    slopes = found.coef[..., lead:, :]
+    level = found.coef[..., :lead, :] + (found.y_shift - y_shift) + (x_shift - found.x_shift) @ slopes
+    return found._replace(x_shift=x_shift, y_shift=y_shift, coef=backend.join(level, slopes, axis=-2))
 
 
 def _step(rows: Rows, frame: Frame, moments: Moments, inverse: Inverse, damping: Array | None) -> _Step:

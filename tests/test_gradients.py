@@ -1,0 +1,139 @@
+"""Derivatives, on PyTorch and JAX, against finite differences and worked values."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import anyols
+import exact
+from designs import X, conditioned, y
+from gradient_cases import NAMES, cases
+
+pytestmark = pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+
+
+@pytest.fixture
+def gradient(xp):
+    """gradient(f, *arrays) gives the gradients of a scalar function, by the library's usual route."""
+    if xp.name.startswith("jax"):
+        import jax
+
+        return lambda f, *arrays: jax.grad(f, range(len(arrays)))(*arrays)
+    if not xp.name.startswith("torch"):
+        pytest.skip("the library has no autodiff")
+
+    def backward(f, *arrays):
+        arrays = [a.detach().requires_grad_() for a in arrays]
+        return xp.module.autograd.grad(f(*arrays), arrays)
+
+    return backward
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_gradcheck(xp, torch, name, intercept):
+    function, *arguments = cases(xp.array)[name]
+    function = functools.partial(function, intercept=intercept)
+    arguments = [xp.array(a).requires_grad_() for a in arguments]
+    options = dict(fast_mode=True, rtol=1e-5, atol=1e-6)
+    torch.manual_seed(0)
+    assert torch.autograd.gradcheck(
+        function, arguments, check_forward_ad=True, check_batched_grad=True, **options
+    )
+    assert torch.autograd.gradgradcheck(function, arguments, check_fwd_over_rev=True, **options)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_check_grads(xp, jax, name):
+    from jax.test_util import check_grads
+
+    xp.need_float64()
+    function, *arguments = cases(xp.array)[name]
+    check_grads(
+        jax.jit(function), tuple(map(xp.array, arguments)), 2, modes=["rev"], eps=1e-6, rtol=1e-5, atol=1e-5
+    )
+
+
+def test_orthogonal_design(xp, gradient):
+    data = xp.array([[1.0, 0], [0, 1], [0, 0]]), xp.array([1.0, 2, 3])
+    d_X, d_y = gradient(lambda X, y: anyols.fit(X, y, intercept=False).coef.sum(), *data)
+    xp.close(d_X, [[-1, -2], [-1, -2], [3, 3]])
+    xp.close(d_y, [1, 1, 0])
+
+
+def test_gradient_of_ridge(xp, gradient):
+    def slope(ridge):
+        return anyols.fit(xp.array(X), xp.array(y), ridge=ridge).coef[0]
+
+    xp.close(gradient(slope, xp.array(8.0))[0], -0.0336)
+    xp.close(gradient(slope, xp.array(0.0))[0], -2 / 42)
+
+
+@pytest.mark.parametrize("case", ["offsets", "units", "ill-conditioned"])
+def test_gradients_keep_their_digits(xp, gradient, dtype, case):
+    """The slopes are linear in y, so the exact gradient is the exact fit to each unit vector."""
+    single, rng = dtype == "float32", np.random.default_rng(0)
+    kappa = 1 if case != "ill-conditioned" else 1e3 if single else 1e8
+    design = conditioned(rng, 12, 3, kappa)
+    if case == "offsets":
+        design += 1e5 if single else 1e12
+    elif case == "units":
+        design *= [1e18, 1, 1e-18] if single else [1e100, 1, 1e-100]
+    design = design.astype(dtype)
+    expected = np.array([exact.solve(design, unit).coef[0] for unit in np.eye(12)])
+    (found,) = gradient(
+        lambda y: anyols.fit(xp.array(design, dtype), y).coef[0], xp.array(rng.random(12), dtype)
+    )
+    xp.close(found, expected, floor=100 * kappa * np.finfo(dtype).eps * np.abs(expected).max())
+
+
+def test_unused_rows_and_empty_members_get_zero(xp, gradient):
+    weights = np.array([[1.0] * 8 + [0], [0] * 9])
+    design, target = np.stack([np.vstack([X, [np.nan, np.inf]])] * 2), np.stack([np.append(y, np.nan)] * 2)
+
+    def loss(X, y, weights, ridge):
+        fit = anyols.fit(X, y, weights=weights, ridge=ridge)
+        return (
+            sum((a**2).sum() for a in (fit.coef, fit.intercept, fit.mse, fit.r2))
+            + fit.predict(X[:, :8]).sum()
+        )
+
+    *found, d_ridge = map(xp.host, gradient(loss, *map(xp.array, (design, target, weights, [1.0, 1]))))
+    for values in found:
+        assert np.isfinite(values).all()
+        assert values[0, :8].any()
+        assert not values[0, 8].any()
+        assert not values[1].any()
+    assert d_ridge[0] != 0 == d_ridge[1]
+
+
+def test_a_constant_target_spoils_no_other_gradient(xp, gradient):
+    def loss(X):
+        return anyols.fit(X, xp.array(np.column_stack([y, 0 * y]))).r2[0]
+
+    (expected,) = gradient(lambda X: anyols.fit(X, xp.array(y)).r2, xp.array(X))
+    xp.close(gradient(loss, xp.array(X))[0], xp.host(expected), floor=xp.tolerance)
+
+
+def test_evaluate_has_gradients(xp, gradient):
+    def loss(y):
+        new = xp.array([[0.0, 0], [np.nan, 0]]), xp.array([0.0, 0])
+        return anyols.fit(xp.array(X), y).evaluate(*new, missing="drop").mse  # the intercept, squared
+
+    xp.close(gradient(loss, xp.array(y))[0], 2 * (1 / 8 - 3.5 * (X[:, 0] - 3.5) / 42), floor=xp.tolerance)
+
+
+def test_errors_and_warnings_still_come_with_gradients(xp, gradient):
+    def loss(X):
+        return anyols.fit(X, xp.array(y)).rss
+
+    with pytest.raises(ValueError, match="row 0, column 0"):
+        gradient(loss, xp.array(X * np.nan))
+    with pytest.warns(anyols.RankWarning):
+        gradient(loss, xp.array(X[:, [0, 0]]))
+
+
+def test_a_gradient_is_never_dropped_on_the_way_to_numpy(xp, gradient):
+    with pytest.raises(TypeError, match="y carries derivatives"):
+        gradient(lambda y: anyols.fit(X, y).rss, xp.array(y))
