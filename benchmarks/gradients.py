@@ -1,9 +1,9 @@
 """Time forward plus backward through anyols.fit, beside the hand-written forms that people use instead."""
 
 import torch
-from harness import best_time, problem
 
 import anyols
+from harness import best_time, problem
 
 
 def through_anyols(X, y, ridge):
@@ -63,13 +63,10 @@ def compare(label, ours, theirs, X, y, ridge, target):
     for form in (ours, theirs):
         time, found = best_time(lambda form=form: gradient(form, X, y, ridge))
         figures.append((time, float((found - reference).norm() / reference.norm())))
-    (our_time, our_error), (time, error) = figures
-    verdict = (
-        "" if target is None else f"  target {target:.2f} {'met' if time / our_time >= target else 'MISSED'}"
-    )
-    print(
-        f"  {label:18}{our_time * 1e3:9.2f}{our_error:8.0e}{time * 1e3:9.2f}{error:8.0e}{time / our_time:7.2f}{verdict}"
-    )
+    ratio = figures[1][0] / figures[0][0]
+    verdict = "" if target is None else f"  target {target:.2f} {'met' if ratio >= target else 'MISSED'}"
+    columns = "".join(f"{seconds * 1e3:9.2f}{error:8.0e}" for seconds, error in figures)
+    print(f"  {label:18}{columns}{ratio:7.2f}{verdict}")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def fit(
     if found.coef.ndim > 2:  # every array gets the whole batch, so that vmap can split a Fit
         members = found.coef.shape[:-2]
         found = Solution(*[home.xp.broadcast_to(a, (*members, *a.shape[-2:])) for a in found])
-    if home.readable and not home.all(found.estimable):
+    if home.readable and not home.all(found.rank == X.shape[-1]):
         _warn_of_rank(home, found, arrays[-1], layout)
     if tangent is not None:
         found = _tracked(home, found, tangent, arrays, options, layout)
@@ -94,6 +94,8 @@ def _tracked(
 
 def _warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout: Layout) -> None:
     xp, p = backend.xp, found.estimable.shape[-2]
+    if ridge is not None and backend.all(ridge > 0):
+        return
     lost = ~found.estimable & (found.nobs > 0)
     if ridge is not None:
         lost = lost & ((ridge[..., None] if layout.separate else ridge) == 0)

@@ -112,6 +112,8 @@ def drops_missing(missing: Any) -> bool:
 
 def check_memory(rows: Rows) -> None:
     """Refuse a problem whose factors cannot fit, before any of the work."""
+    if not rows.batch and rows.width < 1000:
+        return
     n, m, members = rows.n, rows.m, math.prod(rows.batch)
     side, k = min(n, m), rows.y.shape[-1]
     working = 8 * side * side if n >= m else 4 * n * m + 8 * side * side

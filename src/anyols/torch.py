@@ -47,7 +47,8 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
 
     def extra_repr(self) -> str:
         with torch.no_grad():
-            return f"ridge={float(self.ridge):.4g}, learn_ridge={self.log_ridge is not None}, intercept={self.intercept}"
+            ridge = float(self.ridge)
+        return f"ridge={ridge:.4g}, learn_ridge={self.log_ridge is not None}, intercept={self.intercept}"
 
 
 def to_linear(fit: anyols.Fit) -> Any:

@@ -27,7 +27,7 @@ class JaxBackend(Backend):
         self.readable, self.tracked, self.traced = readable, traced, traced
 
     def for_inputs(self, arrays: Sequence[Array]) -> Backend:
-        # Under grad alone the values are there, once the tangents are taken off. Under jit even constants are not.
+        # Under grad alone the values are there, without their tangents. Under jit even constants are not.
         present = [a for a in arrays if a is not None]
         readable = not any(_is_tracer(jax.lax.stop_gradient(a)) for a in present)
         return JaxBackend(readable, not readable or any(map(_is_tracer, present)))

@@ -150,7 +150,7 @@ class NumpyBackend(Backend):
         size = upper.shape[-1]
         if size > 32:
             return _invert_by_halves(upper, np.zeros(upper.shape))
-        return _invert_many(upper) if upper.size >= 64 * size**2 > 0 else np.linalg.inv(upper)
+        return _invert_many(upper) if upper.size >= 48 * size**2 > 0 else np.linalg.inv(upper)
 
     def add_diagonal(self, matrices: Array, values: Array | float) -> Array:
         np.einsum("...ii->...i", matrices)[..., None, :] += values
@@ -174,8 +174,9 @@ class _NarrowPanel(Panel):
         used: Array | None,
     ) -> None:
         rows, m = X[0].shape[-2], lead + X[0].shape[-1]
-        batches = {a.shape[:-2] for a in (*X, *y, factors) if a is not None}
-        batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes(*batches)
+        batch = X[0].shape[:-2]
+        if batch or y[0].ndim > 2 or X[1].ndim > 2:
+            batch = np.broadcast_shapes(*(a.shape[:-2] for a in (*X, *y, factors) if a is not None))
         self.whole = whole = np.empty((*batch, m + y[0].shape[-1], rows), dtype).mT
         self.A = whole[..., :m]
         super().__init__(backend, whole[..., :lead], whole[..., lead:m], whole[..., m:])

@@ -201,12 +201,15 @@ class Backend:
         if not (first.shape[axis] and last.shape[axis]):
             return first if first.shape[axis] else last
         if first.shape[:-2] != last.shape[:-2]:
-            batch = np.broadcast_shapes(first.shape[:-2], last.shape[:-2])
+            batch = self.xp.broadcast_arrays(first[..., :0, :0], last[..., :0, :0])[0].shape[:-2]
             first, last = (self.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (first, last))
-        return self.xp.concat([first, last], axis=axis)
+        return self.concat([first, last], axis)
+
+    def concat(self, parts: Sequence[Array], axis: int) -> Array:
+        return self.xp.concat(parts, axis=axis)
 
     def unrounded(self, a: Array, shift: Array) -> tuple[Array, Array]:
-        """A pair with the same difference. Integers too long for a float, like nanoseconds, are shifted in parts."""
+        """A pair with the same difference. Integers too long for a float are shifted in two parts."""
         if (
             self.is_floating(a)
             or not self.xp.isdtype(a.dtype, "integral")

@@ -94,16 +94,8 @@ class TorchBackend(Backend):
     def float_type(self, array: Array) -> DType:
         return self.single if array.is_floating_point() and array.dtype != torch.float64 else self.wide
 
-    def join(self, first: Array, last: Array, axis: int) -> Array:
-        # A vectorised backward pass has a rule for torch.cat, but none for its alias torch.concat.
-        if first.shape[axis] == 0 or last.shape[axis] == 0:
-            return last if first.shape[axis] == 0 else first
-        batch = (
-            torch.broadcast_shapes(first.shape[:-2], last.shape[:-2])
-            if first.shape[:-2] != last.shape[:-2]
-            else first.shape[:-2]
-        )
-        return torch.cat([a.expand(*batch, *a.shape[-2:]) for a in (first, last)], axis)
+    def concat(self, parts: Sequence[Array], axis: int) -> Array:
+        return torch.cat(parts, axis)  # a vectorised backward pass has no rule for the alias torch.concat
 
     def product_type(self, dtype: DType, flops: float) -> DType:
         # TF32 settings are process-wide, so we step around them rather than change them. A trace can

@@ -111,22 +111,26 @@ def pull_back(
 
     # The whole gradient of the slopes, which also move the intercept and, under ridge, rss. From here on
     # vectors in the space of the slopes are rows, which are quicker to stack.
-    b, d_b = slopes.mT, d_coef[..., 1:, :].mT - d_coef[..., :1, :].mT * x_mean if lead else d_coef.mT
+    b, d_b = slopes.mT, -d_coef[..., :1, :].mT * x_mean + d_coef[..., 1:, :].mT if lead else d_coef.mT
     if ridge is not None and (grads.rss is not None or grads.r2 is not None):
         d_b = d_b - 2 * penalty * d_rss.mT * b
-    basis, turns = backend.cast(tangent.basis, dtype), not backend.all(found.estimable)
+    basis, turns = backend.cast(tangent.basis, dtype), not backend.all(found.rank == b.shape[-1])
 
     def solved(root: Array, inside: Array) -> Array:
         return backend.cast(backend.cast(inside, wide) @ root @ root.mT, dtype) @ basis.mT
 
     inside = d_b @ basis
     v = solved(tangent.root, inside)
-    vectors = backend.join(v, b, axis=-2)
-    if needs_u := turns and not backend.all(by_ridge):
-        vectors = backend.join(vectors, solved(tangent.plain_root, b @ basis), axis=-2)
-    fitted = X @ vectors.mT
+    needs_u = turns and not backend.all(by_ridge)
+    u = [solved(tangent.plain_root, b @ basis)] if needs_u else []
+    outside = [-inside @ basis.mT + d_b] if turns and wanted[0] else []
+    vectors = backend.concat([*u, v, b, *outside], axis=-2)
+    mapped = vectors[..., : -k * len(outside), :] if outside and k else vectors
+    fitted = X @ mapped.mT
     if lead:
-        fitted = fitted - (x_mean + backend.cast(found.x_shift, dtype) if raw else x_mean) @ vectors.mT
+        fitted = fitted - (x_mean + backend.cast(found.x_shift, dtype) if raw else x_mean) @ mapped.mT
+    if needs_u:
+        dual, fitted, vectors = fitted[..., :k], fitted[..., k:], vectors[..., k:, :]
     residuals = y - fitted[..., k : 2 * k]
     through_fit = (
         fitted[..., :k] + d_coef[..., :1, :] / backend.cast(total, dtype) if lead else fitted[..., :k]
@@ -135,17 +139,11 @@ def pull_back(
 
     gradients: list[Array] = [None, w * (d_residuals + 2 * d_tss * y), None, None, None]
     if wanted[0]:
-        left, right = (
-            backend.join(residuals, -d_residuals, axis=-1),
-            backend.join(v, b, axis=-2) if needs_u else vectors,
-        )
+        left = [residuals, -d_residuals]
         if turns:
-            dual = residuals / xp.where(by_ridge, penalty, 1.0)
-            left = backend.join(
-                left, xp.where(by_ridge, dual, fitted[..., 2 * k :]) if needs_u else dual, axis=-1
-            )
-            right = backend.join(right, d_b - inside @ basis.mT, axis=-2)
-        gradients[0] = (w * left) @ right
+            over_ridge = residuals / xp.where(by_ridge, penalty, 1.0)
+            left.append(xp.where(by_ridge, over_ridge, dual) if needs_u else over_ridge)
+        gradients[0] = (w * backend.concat(left, axis=-1)) @ vectors
     if wanted[2] or wanted[3]:
         terms = (through_fit + d_rss * residuals) * residuals + d_tss * y * y
         d_w = xp.sum(terms, axis=-1, keepdims=True) + known(grads.weight, found.weight)

@@ -8,32 +8,14 @@ import math
 from typing import NamedTuple
 
 from anyols._backend import Array, Backend, DType
-from anyols._errors import NotFinite
+from anyols._kernel.cholesky import Factor, cholesky, tolerance
 from anyols._kernel.moments import Frame, Moments, first_frame, measure, panel, to_mean
 from anyols._kernel.rows import Rows
 
-# A run of products is off by at most about this many eps, relative to the norms of its columns.
-GROWTH = 16
 # Each pass gains at least three digits in float32 and seven in float64, and two may go on the shift.
 MAX_PASSES = 12
 # With fewer entries than this, factoring a sample first costs more than it saves.
 PILOT_ENTRIES = 2**21
-
-
-class Factor(NamedTuple):
-    """R with RᵀR = AᵀA, and its inverse."""
-
-    upper: Array  # R. With an intercept, R[1:, 0] = 0, and R[1:, 1:] is a factor of the centred columns
-    root: Array  # W = R⁻¹, so that W·Wᵀ inverts AᵀA; None where R is not square
-    norms: Array  # (1, m): of A's columns. Where it is zero, R and W hold a 1 in its place
-    inflation: Array  # (1, m): the diagonal of (AᵀA)⁻¹ for columns of unit norm
-    rounding: float  # the relative error of the last Gram matrix
-    loss: Array  # (1, 1): how much inverting it magnified that
-    direct: bool  # whether it was AᵀA itself
-
-    @property
-    def error(self) -> Array:
-        return self.rounding * self.loss
 
 
 class Factored(NamedTuple):
@@ -42,10 +24,10 @@ class Factored(NamedTuple):
     moments: Moments
     factor: Factor
 
-
-def tolerance(backend: Backend, dtype: DType) -> tuple[float, float]:
-    """The relative errors that are always good enough: in coefficients, and in rss and variances."""
-    return (1e-5, 1e-4) if backend.eps[dtype] > 1e-10 else (1e-12, 1e-10)
+    def noise(self) -> Array:
+        return noise(
+            self.rows, self.frame.x_shift, self.moments.weight, self.factor.norms[..., self.rows.lead :]
+        )
 
 
 def factorize(rows: Rows, dtype: DType = None) -> Factored:
@@ -61,7 +43,7 @@ def factorize(rows: Rows, dtype: DType = None) -> Factored:
         squares = backend.diagonal(gram)
         if attempt == 0 and (scaled := _in_range(rows, frame, moments, squares)) is not rows:
             return factorize(scaled, dtype)
-        factor = _cholesky(backend, gram, squares, frame.dtype, basis)
+        factor = cholesky(backend, gram, squares, frame.dtype, basis)
         if backend.all(factor.error <= tolerance(backend, rows.dtype)[1]):
             break
         if basis is not None and basis is guess:  # the sample was not like the rest
@@ -78,7 +60,7 @@ def factorize(rows: Rows, dtype: DType = None) -> Factored:
             break  # float64 resolves all that float32 data can, even where columns are dependent
         else:
             if not backend.all(factor.error < 2 * rows.m):  # a pivot of pure rounding makes a poor basis
-                factor = _cholesky(backend, gram, squares, frame.dtype, basis, lift=factor.rounding)
+                factor = cholesky(backend, gram, squares, frame.dtype, basis, lift=factor.rounding)
             basis = _weakest_last(rows, factor)
     return Factored(rows, frame, moments, factor)
 
@@ -112,26 +94,25 @@ def whiten(backend: Backend, a: Array) -> Factor:
     return factor._replace(upper=factor.upper / unit, root=factor.root * unit.mT, norms=factor.norms / unit)
 
 
-def noise(factored: Factored) -> Array:
-    """The norm that rounding alone could give each column of X.
+def noise(rows: Rows, x_shift: Array, weight: Array, norms: Array) -> Array:
+    """The norm that rounding alone could give each column of X, which has `norms` about its shift.
 
     Storing a column rounds it relative to its norm before centring. Computing it from the other columns,
     or reading it from 15 digits of text, rounds it some more.
     """
-    rows, frame, moments, factor = factored
     backend = rows.backend
-    eps, terms = backend.eps[frame.x_shift.dtype], math.sqrt(min(rows.n, rows.m))
+    eps, terms = backend.eps[x_shift.dtype], math.sqrt(min(rows.n, rows.m))
     computed = (eps + backend.eps[backend.wide]) * terms + 2e-14
-    spread = (2 * eps + computed) * factor.norms[..., rows.lead :]
+    spread = (2 * eps + computed) * norms
     if not backend.is_floating(rows.X):  # integers are stored exactly
         return spread
-    return spread + backend.xp.abs(frame.x_shift) * (2 * eps * backend.xp.sqrt(moments.weight))
+    return spread + backend.xp.abs(x_shift) * (2 * eps * backend.xp.sqrt(weight))
 
 
 def surely_full_rank(factored: Factored) -> Array:
     """Whether ‖noise · W‖ < 1, so that no combination of the columns is as small as its rounding."""
     lead, factor = factored.rows.lead, factored.factor
-    relative = noise(factored) / factor.norms[..., lead:]  # NaN for a column of zeros
+    relative = factored.noise() / factor.norms[..., lead:]  # NaN for a column of zeros
     return (relative * relative) @ factor.inflation[..., lead:].mT < 1
 
 
@@ -171,52 +152,6 @@ def _pilot(rows: Rows, dtype: DType) -> tuple[Frame, Factor | None]:
     return frame._replace(coef=backend.cast(coef, frame.dtype)), None
 
 
-def _cholesky(
-    backend: Backend, gram: Array, squares: Array, dtype: DType, basis: Factor | None, lift: float = 0.0
-) -> Factor:
-    """Factor a Gram matrix that was measured in `basis`, and say how many digits that lost."""
-    xp, m = backend.xp, gram.shape[-1]
-    norms = scale = xp.sqrt(squares)
-    empty = None if backend.all(squares > 0) else backend.cast(squares == 0, backend.wide)
-    if empty is not None:
-        scale = scale + empty
-    unit = gram / scale
-    unit /= scale.mT
-    if empty is not None or lift:
-        unit = backend.add_diagonal(unit, lift if empty is None else lift + empty)
-    rounding = GROWTH * backend.eps[dtype]
-    while (upper := backend.cholesky(unit)) is None:
-        if lift > m:
-            raise NotFinite
-        lift = 8 * lift or rounding
-        unit = backend.add_diagonal(unit, lift)
-    root = backend.invert_upper(upper)
-    inflation = backend.squares(root.mT)
-    # The eigenvalues λ of `unit` sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
-    loss = xp.sum(inflation, axis=-1, keepdims=True) - (m - 2)
-    if m > 128 and dtype != backend.wide and not backend.all(loss < 16):
-        # The bound is loose for many mild correlations, and would cost a pass in float64.
-        loss = xp.minimum(loss, 2 * _norm_squared(backend, root) * _norm_squared(backend, upper))
-    upper *= scale
-    root /= scale.mT
-    if basis is None:
-        return Factor(upper, root, norms, inflation, rounding + lift, loss, True)
-    upper, root = upper @ basis.upper, basis.root @ root
-    norms = xp.sqrt(backend.squares(upper))
-    if empty is not None:  # a column of zeros keeps an axis to itself, wherever that stands in the basis
-        norms = xp.where(empty @ xp.abs(basis.upper) > 0, 0.0, norms)
-    return Factor(upper, root, norms, backend.squares(root.mT * norms), rounding + lift, loss, False)
-
-
-def _norm_squared(backend: Backend, a: Array) -> Array:
-    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to."""
-    xp = backend.xp
-    vector = xp.cos(xp.arange(a.shape[-1], dtype=backend.wide, device=backend.device) ** 2)[:, None]
-    for _ in range(6):
-        vector = a.mT @ (a @ (vector / xp.sqrt(backend.squares(vector))))
-    return xp.sqrt(backend.squares(vector))
-
-
 def _weakest_last(rows: Rows, factor: Factor) -> Factor:
     """Order a basis by the size of its columns, with the intercept's first.
 
@@ -246,10 +181,13 @@ def _in_range(rows: Rows, frame: Frame, moments: Moments, squares: Array) -> Row
     """`rows`, or rescaled rows if the squares overflowed or vanished. Bad values show here too."""
     backend = rows.backend
     sizes = backend.join(squares, moments.y_squares, axis=-1)
-    eps, top = backend.eps[frame.dtype], 2.0 ** backend.max_exponent[frame.dtype]
-    return (
-        rows if backend.all((sizes > rows.n / (top * eps * eps)) & (sizes < top * eps)) else rows.rescaled()
-    )
+    return rows if backend.all(fit_type(backend, sizes, rows.n, frame.dtype)) else rows.rescaled()
+
+
+def fit_type(backend: Backend, sums: Array, terms: int, dtype: DType) -> Array:
+    """Whether sums of this many squares are safely inside a type's range."""
+    eps, top = backend.eps[dtype], 2.0 ** backend.max_exponent[dtype]
+    return (sums > terms / (top * eps * eps)) & (sums < top * eps)
 
 
 def _shift_missed(rows: Rows, gram: Array, squares: Array) -> bool:

@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple
 
 from anyols._backend import Array, Backend
-from anyols._kernel.factor import GROWTH, Factored, noise, surely_full_rank, tolerance, whiten
+from anyols._kernel.cholesky import GROWTH, tolerance
+from anyols._kernel.factor import Factored, surely_full_rank, whiten
 from anyols._kernel.rank import RowSpace, row_space
 
 
@@ -51,7 +52,7 @@ def invert(factored: Factored, damping: Array | None) -> Inverse:
 
     basis, reduced = None, _user_units(factored, factor.upper[..., lead:, lead:])
     if clear is None:
-        basis, reduced, rank, estimable = row_space(backend, reduced, _user_units(factored, noise(factored)))
+        basis, reduced, rank, estimable = row_space(backend, reduced, _user_units(factored, factored.noise()))
     elif not all_clear:
         reduced = xp.where(factor.norms[..., lead:] > 0, reduced, 0.0)
         whole = RowSpace(backend.eye(p), reduced, rank, estimable)
@@ -96,16 +97,22 @@ def tangent(factored: Factored, inverse: Inverse, penalised: bool) -> Tangent:
         root, plain_root = root * rows.units.root, plain_root * rows.units.root
 
     scale = xp.sqrt(xp.where(moments.weight > 0, moments.weight, 1.0))
-    spread = factor.norms[..., lead:] / scale
-    x_mean = _user_units(factored, factor.upper[..., :1, 1:] / scale if lead else 0 * spread)
-    near = xp.all(xp.abs(frame.x_shift) <= 4 * spread, axis=-1, keepdims=True)
-    sizes = backend.join(
-        factor.norms, xp.sqrt(backend.join(moments.y_squares, moments.weight, axis=-1)), axis=-1
+    x_mean = factor.upper[..., :1, 1:] / scale if lead else xp.zeros_like(factor.norms)
+    near, modest = ranges(backend, frame.x_shift, factor.norms[..., lead:], moments.y_squares, moments.weight)
+    modest = modest & (rows.units is None)
+    return Tangent(
+        backend.cast(basis, rows.dtype), root, plain_root, _user_units(factored, x_mean), near, modest
     )
-    modest = xp.all((sizes == 0) | ((sizes > 1e-6) & (sizes < 1e8)), axis=-1, keepdims=True) & (
-        rows.units is None
-    )
-    return Tangent(backend.cast(basis, rows.dtype), root, plain_root, x_mean, near, modest)
+
+
+def ranges(
+    backend: Backend, x_shift: Array, norms: Array, y_squares: Array, weight: Array
+) -> tuple[Array, Array]:
+    """A Tangent's `near` and `modest`."""
+    xp = backend.xp
+    near = xp.all(xp.abs(x_shift) * xp.sqrt(weight) <= 4 * norms, axis=-1, keepdims=True)
+    sizes = backend.join(norms, xp.sqrt(backend.join(y_squares, weight, axis=-1)), axis=-1)
+    return near, xp.all((sizes == 0) | ((sizes > 1e-6) & (sizes < 1e8)), axis=-1, keepdims=True)
 
 
 def _user_units(factored: Factored, by_column: Array) -> Array:
@@ -117,7 +124,7 @@ def _user_units(factored: Factored, by_column: Array) -> Array:
 def _narrowed(factored: Factored, whole: RowSpace, doubtful: Array, damping: Array | None) -> RowSpace:
     """The row space of the doubtful members of a batch, and the `whole` space for the others."""
     rows, backend, xp = factored.rows, factored.rows.backend, factored.rows.backend.xp
-    column_noise = _user_units(factored, noise(factored))
+    column_noise = _user_units(factored, factored.noise())
     if backend.all(doubtful):
         merged = row_space(backend, whole.reduced, column_noise)
     else:

@@ -42,12 +42,13 @@ def first_frame(rows: Rows, dtype: DType) -> Frame:
         total = backend.squares(root)
         share = (root * root).mT / xp.where(total > 0, total, 1.0)
 
-    def mean(a: Array) -> Array:
-        values = backend.cast(a, backend.wide)
+    def mean(a: Array, exact: DType) -> Array:
+        values = backend.cast(a, exact)
         values = values if used is None else xp.where(used, values, 0.0)
-        return backend.cast(share @ values, backend.float_type(a))
+        return backend.cast(backend.cast(share, exact) @ values, backend.float_type(a))
 
-    return Frame(mean(X), mean(y), dtype)
+    # With more columns than rows the sample is all of X, which is too much to widen.
+    return Frame(mean(X, dtype if rows.n < rows.m else backend.wide), mean(y, backend.wide), dtype)
 
 
 def to_mean(rows: Rows, shift: Array, sums: Array, weight: Array) -> Array:
@@ -78,7 +79,7 @@ def measure(rows: Rows, frame: Frame, *, gram: bool, basis: Array | None = None)
         if basis is not None:
             square = backend.cross(z := data.design() @ basis, z)
         if block.used is not None:
-            weight, nobs = backend.squares(block.root), _count(rows, block.used)
+            weight, nobs = totals(rows, block)
         return Moments(square, cross, backend.squares(data.y), y_sums, y_squares, weight, nobs)
 
     cost = (4 if frame.dtype == backend.single else 8) * (1 if basis is None else 3)
@@ -87,7 +88,7 @@ def measure(rows: Rows, frame: Frame, *, gram: bool, basis: Array | None = None)
     if coef is None:
         y_sums, y_squares = cross[..., : rows.lead, :], squares
     if weight is None:
-        weight, nobs = backend.full((1, 1), rows.n), backend.full((1, 1), rows.n, backend.integer)
+        weight, nobs = totals(rows, Block(rows.X, rows.y, None, None))
     return Moments(square, cross, squares, y_sums, y_squares, weight, nobs)
 
 
@@ -99,7 +100,10 @@ def _add(total: Moments, more: Moments) -> Moments:
     return Moments(*sums)
 
 
-def _count(rows: Rows, used: Array) -> Array:
-    backend, xp = rows.backend, rows.backend.xp
+def totals(rows: Rows, block: Block) -> tuple[Array, Array]:
+    """The total weight and the number of observations."""
+    backend, xp, used = rows.backend, rows.backend.xp, block.used
+    if used is None:
+        return backend.full((1, 1), rows.n), backend.full((1, 1), rows.n, backend.integer)
     repeats = used if rows.counts is None else xp.where(used, rows.counts, xp.zeros_like(rows.counts))
-    return xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)
+    return backend.squares(block.root), xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)

@@ -3,6 +3,7 @@
 import math
 
 from anyols._backend import Array
+from anyols._kernel.dual import solve_dual
 from anyols._kernel.rows import SMALL, Rows
 from anyols._kernel.solve import solve
 
@@ -12,21 +13,22 @@ _PER_TARGET = 4  # how many of Solution's fields have a column for each target
 def solve_in_pieces(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
     """The same as `solve`."""
     backend, members, k = rows.backend, math.prod(rows.batch), rows.y.shape[-1]
-    side = min(rows.n, rows.m)
-    entries = members * (rows.n * rows.width + 4 * side * side)  # a member's factors take room too
+    n, m = rows.n, rows.m
+    entries = members * (n * (m + k) + 4 * min(n, m) ** 2)  # a member's factors take room too
     if entries <= SMALL:
-        return solve(rows, ridge, tracked)
-    block, workers = backend.schedule(entries, 8, 1)
-    block = min(block, 2**19) if workers > 1 else block
-    if members > 1 and entries > block:
+        return _solve(rows, ridge, tracked)
+    single = n < m and rows.dtype == backend.single  # small tall members are worked in float64
+    block, workers = backend.schedule(entries, 4 if single else 8, 1)
+    block = min(block, 2**20 if single else 2**19) if workers > 1 else block
+    if members > 1 and entries > block + block // 4:
         axis = next(axis for axis, length in enumerate(rows.batch) if length > 1)
-        length = rows.batch[axis]
-        step = max(1, block * length // entries)
-    elif k > 2 * (step := max(4 * rows.m, block // min(max(rows.n, 1), 512))):
+        length, count = rows.batch[axis], workers * -(-entries // (block * workers))
+        step = -(-length // count)
+    elif k > 2 * (step := max(4 * m, block // min(max(n, 1), 512))):
         axis, length = -1, k  # with this many targets, factoring X again for each piece costs little
     else:
         with backend.reserve(rows.plan()[1]):
-            return solve(rows, ridge, tracked)
+            return _solve(rows, ridge, tracked)
 
     def solve_piece(start: int) -> list[Array]:
         span = slice(start, min(start + step, length))
@@ -46,7 +48,10 @@ def solve_in_pieces(rows: Rows, ridge: Array | None, tracked: bool) -> list[Arra
     starts = range(0, length, step)
     workers = 1 if entries > 16 * block * len(starts) else min(workers, len(starts))
     pieces = backend.map(solve_piece, starts, workers)
-    joined = _PER_TARGET if axis == -1 else len(pieces[0])
-    return [
-        backend.xp.concat(field, axis=axis) for field in list(zip(*pieces, strict=True))[:joined]
-    ] + pieces[0][joined:]
+    fields = list(zip(*pieces, strict=True))[: _PER_TARGET if axis == -1 else None]
+    joined = backend.map(lambda field: backend.concat(field, axis), fields, workers)
+    return joined + pieces[0][len(joined) :]
+
+
+def _solve(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
+    return (rows.lead < rows.n < rows.m and solve_dual(rows, ridge, tracked)) or solve(rows, ridge, tracked)

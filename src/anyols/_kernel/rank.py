@@ -25,16 +25,6 @@ def row_space(backend: Backend, factor: Array, noise: Array) -> RowSpace:
     xp, (r, p) = backend.xp, factor.shape[-2:]
     if r == 0:
         return RowSpace(factor.mT, factor[..., :0], _count(backend, factor[..., :1] > 0, -2), noise.mT < 0)
-    if r < p:  # independent, well-conditioned rows are a basis as they stand
-        white = whiten(backend, factor.mT)
-        limit = math.sqrt(p / r) * xp.max(noise, axis=-1, keepdims=True)
-        clear = xp.sum(backend.squares(white.root * limit), axis=-1, keepdims=True) < 1
-        if white.direct and backend.all(clear & xp.all(white.norms > 0, axis=-1, keepdims=True)):
-            basis = factor.mT @ white.root
-            estimable = 1 - backend.squares(basis.mT) <= 4 * white.error
-            if backend.all(~estimable):  # a column may seem estimable only because the others are small
-                return RowSpace(basis, white.upper.mT, _count(backend, white.norms > 0, -1), estimable.mT)
-
     # A column is dead if it varies no more than its noise. Dividing by the noise first avoids overflow.
     signal = factor / xp.where(noise > 0, noise, math.inf)
     strength = xp.sqrt(backend.squares(signal))

@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple
 
 from anyols._backend import Array, Backend
-from anyols._kernel.factor import GROWTH, Factored, factorize, factorize_wide, tolerance
+from anyols._kernel.cholesky import GROWTH, tolerance
+from anyols._kernel.factor import Factored, factorize, factorize_wide
 from anyols._kernel.inverse import Inverse, apply, invert, tangent
 from anyols._kernel.moments import Frame, Moments, measure, to_mean
 from anyols._kernel.rows import Rows
@@ -64,14 +65,14 @@ def solve(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array]:
 
     for remaining in reversed(range(MAX_STEPS)):
         step = _step(rows, frame, moments, inverse, damping)
-        varies = moments.y_squares > 0
-        if not remaining or backend.all(_accurate(factored, moments, inverse, step) | ~varies):
+        if not remaining or _accurate(factored, moments, inverse, step):
             break
         frame = _advanced(rows, frame, moments, step.coef)
         moments = measure(rows, frame, gram=False)
 
-    coef, rss = xp.where(varies, step.coef, 0.0), xp.where(varies & (step.rss > 0), step.rss, 0.0)
-    total = moments.y_squares
+    coef, rss, total = step.coef, step.rss, moments.y_squares
+    if not backend.all(rss * total > 0):  # an exact fit, or a constant target
+        coef, rss = xp.where(total > 0, coef, 0.0), xp.where((total > 0) & (rss > 0), rss, 0.0)
     if lead:
         total = total - moments.y_sums * (moments.y_sums / moments.weight)
     if rows.may_be_empty:
@@ -109,7 +110,7 @@ def _step(rows: Rows, frame: Frame, moments: Moments, inverse: Inverse, damping:
     return _Step(coef, change, moved, rss)
 
 
-def _accurate(factored: Factored, moments: Moments, inverse: Inverse, step: _Step) -> Array:
+def _accurate(factored: Factored, moments: Moments, inverse: Inverse, step: _Step) -> bool:
     """Whether coef and rss are within the tolerances, or else as good as QR would make them.
 
     A step's error is in proportion to its length. Sizes are squared, and for columns of unit norm.
@@ -127,9 +128,13 @@ def _accurate(factored: Factored, moments: Moments, inverse: Inverse, step: _Ste
         rss_error = rounding * moments.squares + inverse.error * xp.sqrt(step.moved) * xp.sqrt(
             moments.squares
         )
-    coef_allowed = coef_tolerance**2 * size + roundoff**2 * inverse.kappa_squared * (size + step.rss)
-    rss_allowed = rss_tolerance * step.rss + roundoff**2 * size
-    return (inverse.error * inverse.error * length <= coef_allowed) & (rss_error <= rss_allowed)
+    coef_error = inverse.error * inverse.error * length
+    coef_allowed, rss_allowed = coef_tolerance**2 * size, rss_tolerance * step.rss
+    if backend.all(coef_error <= coef_allowed) and backend.all(rss_error <= rss_allowed):
+        return True
+    coef_good = coef_error <= coef_allowed + roundoff**2 * inverse.kappa_squared * (size + step.rss)
+    rss_good = rss_error <= rss_allowed + roundoff**2 * size
+    return backend.all((coef_good & rss_good) | (moments.y_squares == 0))
 
 
 def _advanced(rows: Rows, frame: Frame, moments: Moments, coef: Array) -> Frame:

@@ -1,0 +1,76 @@
+"""Factor one Gram matrix, and estimate how many digits that lost."""
+
+from typing import NamedTuple
+
+from anyols._backend import Array, Backend, DType
+from anyols._errors import NotFinite
+
+# A run of products is off by at most about this many eps, relative to the norms of its columns.
+GROWTH = 16
+
+
+class Factor(NamedTuple):
+    """R with RᵀR = AᵀA, and its inverse."""
+
+    upper: Array  # R. With an intercept, R[1:, 0] = 0, and R[1:, 1:] is a factor of the centred columns
+    root: Array  # W = R⁻¹, so that W·Wᵀ inverts AᵀA; None where R is not square
+    norms: Array  # (1, m): of A's columns. Where it is zero, R and W hold a 1 in its place
+    inflation: Array  # (1, m): the diagonal of (AᵀA)⁻¹ for columns of unit norm
+    rounding: float  # the relative error of the last Gram matrix
+    loss: Array  # (1, 1): how much inverting it magnified that
+    direct: bool  # whether it was AᵀA itself
+
+    @property
+    def error(self) -> Array:
+        return self.rounding * self.loss
+
+
+def tolerance(backend: Backend, dtype: DType) -> tuple[float, float]:
+    """The relative errors that are always good enough: in coefficients, and in rss and variances."""
+    return (1e-5, 1e-4) if backend.eps[dtype] > 1e-10 else (1e-12, 1e-10)
+
+
+def cholesky(
+    backend: Backend, gram: Array, squares: Array, dtype: DType, basis: Factor | None, lift: float = 0.0
+) -> Factor:
+    """Factor a Gram matrix that was measured in `basis`, and say how many digits that lost."""
+    xp, m = backend.xp, gram.shape[-1]
+    norms = scale = xp.sqrt(squares)
+    empty = None if backend.all(squares > 0) else backend.cast(squares == 0, backend.wide)
+    if empty is not None:
+        scale = scale + empty
+    unit = gram / scale
+    unit /= scale.mT
+    if empty is not None or lift:
+        unit = backend.add_diagonal(unit, lift if empty is None else lift + empty)
+    rounding = GROWTH * backend.eps[dtype]
+    while (upper := backend.cholesky(unit)) is None:
+        if lift > m:
+            raise NotFinite
+        lift = 8 * lift or rounding
+        unit = backend.add_diagonal(unit, lift)
+    root = backend.invert_upper(upper)
+    inflation = backend.squares(root.mT)
+    # The eigenvalues λ of `unit` sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
+    loss = xp.sum(inflation, axis=-1, keepdims=True) - (m - 2)
+    if m > 128 and dtype != backend.wide and not backend.all(loss < 16):
+        # The bound is loose for many mild correlations, and would cost a pass in float64.
+        loss = xp.minimum(loss, 2 * _norm_squared(backend, root) * _norm_squared(backend, upper))
+    upper *= scale
+    root /= scale.mT
+    if basis is None:
+        return Factor(upper, root, norms, inflation, rounding + lift, loss, True)
+    upper, root = upper @ basis.upper, basis.root @ root
+    norms = xp.sqrt(backend.squares(upper))
+    if empty is not None:  # a column of zeros keeps an axis to itself, wherever that stands in the basis
+        norms = xp.where(empty @ xp.abs(basis.upper) > 0, 0.0, norms)
+    return Factor(upper, root, norms, backend.squares(root.mT * norms), rounding + lift, loss, False)
+
+
+def _norm_squared(backend: Backend, a: Array) -> Array:
+    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to."""
+    xp = backend.xp
+    vector = xp.cos(xp.arange(a.shape[-1], dtype=backend.wide, device=backend.device) ** 2)[:, None]
+    for _ in range(6):
+        vector = a.mT @ (a @ (vector / xp.sqrt(backend.squares(vector))))
+    return xp.sqrt(backend.squares(vector))

@@ -1,0 +1,121 @@
+"""With more columns than rows, first try the normal equations of the n × n side.
+
+Let M be the centred rows, and M·Mᵀ = RᵀR. Then Q = Mᵀ·R⁻¹ is an orthonormal basis of the row space, and
+M·Q = Rᵀ. So the slopes are Q·z with (R·Rᵀ + λI)·z = R·y, and Q need never be formed. That is accurate when
+the rows are well-conditioned. Anything else, bad values included, is left to the general solve.
+"""
+
+import math
+
+from anyols._backend import Array, Backend, DType
+from anyols._kernel.cholesky import cholesky, tolerance
+from anyols._kernel.factor import fit_type, noise
+from anyols._kernel.inverse import Tangent, ranges
+from anyols._kernel.moments import first_frame, panel, totals
+from anyols._kernel.rows import Rows
+from anyols._kernel.solve import Solution
+
+
+def solve_dual(rows: Rows, ridge: Array | None, tracked: bool) -> list[Array] | None:
+    """The same as `solve`, or None."""
+    backend = rows.backend
+    dtype = backend.product_type(rows.dtype, rows.n * rows.n * rows.width)
+    results = _attempt(rows, ridge, tracked, dtype)
+    return results if results or dtype == backend.wide else _attempt(rows, ridge, tracked, backend.wide)
+
+
+def _attempt(rows: Rows, ridge: Array | None, tracked: bool, dtype: DType) -> list[Array] | None:
+    backend, xp, lead, wide = rows.backend, rows.backend.xp, rows.lead, rows.backend.wide
+    block, frame, p, r = rows.read(), first_frame(rows, dtype), rows.m - lead, rows.n - lead
+    data, (weight, nobs) = panel(rows, block, frame), totals(rows, block)
+    X, y = data.X, backend.cast(data.y, wide)
+    unit_ones = backend.cast(data.ones, wide) / xp.sqrt(weight)
+    centre = _Centring(backend, unit_ones)  # M = centre.down(X)
+    columns = X.mT
+    kernel, targets = backend.cross(columns, columns), centre.down(y)
+    gram = centre.down(centre.down(kernel).mT)
+
+    squares, total, y_squares = backend.diagonal(gram), backend.squares(targets), backend.squares(y)
+    in_range = fit_type(backend, squares, p, dtype)
+    if block.used is not None:
+        in_range = (in_range | ~block.used[..., lead:, :].mT) & fit_type(backend, weight, rows.n, dtype)
+    y_in_range = (fit_type(backend, total, rows.n, dtype) & (2 * total > y_squares)) | xp.all(
+        y == 0, axis=-2, keepdims=True
+    )
+    if not (backend.all(in_range) and backend.all(y_in_range) and backend.all(xp.isfinite(squares))):
+        return None
+    factor = cholesky(backend, gram, squares, dtype, None)
+    inverse, norms = xp.where(squares > 0, factor.root, 0.0), xp.sqrt(backend.squares(X))
+    loudest = math.sqrt(p / r) * xp.max(noise(rows, frame.x_shift, weight, norms), axis=-1, keepdims=True)
+    clear = xp.sum(backend.squares(inverse * loudest), axis=-1, keepdims=True) < 1
+    # Centring must not have cancelled much of M·Mᵀ either.
+    cancelled = xp.sum(backend.diagonal(kernel), axis=-1, keepdims=True) > 4 * xp.sum(
+        squares, axis=-1, keepdims=True
+    )
+    if not backend.all(clear & ~cancelled & (factor.error <= tolerance(backend, rows.dtype)[0])):
+        return None
+
+    # No slope is estimable if every row of Q is shorter than 1. Often a bound on ‖R⁻¹‖ shows that.
+    to_basis = backend.cast(centre.up(inverse), dtype)
+    smallest = xp.min(xp.where(squares > 0, squares, math.inf), axis=-1, keepdims=True)
+    short = backend.all(norms * norms * factor.loss < 0.9 * smallest)
+    basis: Array = (to_basis.mT @ X).mT if tracked or not short else None
+    if not (short or backend.all(backend.squares(basis.mT) < 1 - 4 * factor.error)):
+        return None
+
+    root, z = inverse.mT, inverse.mT @ targets
+    if ridge is not None:
+        penalised = factor.upper @ factor.upper.mT + ridge * backend.eye(r)
+        damped = cholesky(backend, penalised, backend.diagonal(penalised), wide, None)
+        if not backend.all(damped.error <= tolerance(backend, rows.dtype)[0]):
+            return None
+        root = damped.root
+        z = root @ (root.mT @ (factor.upper @ targets))
+    dual = inverse @ z  # the slopes are Mᵀ·dual, and the residuals λ·dual
+    rss = xp.zeros_like(total) if ridge is None else backend.squares(ridge * dual)
+    by_row = centre.up(dual)
+    slopes, level = X.mT @ backend.cast(by_row, dtype), unit_ones.mT @ (y - kernel @ by_row) / xp.sqrt(weight)
+    coef = backend.join(level, backend.cast(slopes, wide), axis=-2)
+
+    rank = xp.sum(backend.cast(squares > 0, backend.integer), axis=-1, keepdims=True)
+    estimable = backend.full((p, 1), False, xp.bool)
+    found = Solution(
+        coef,
+        frame.y_shift,
+        rss,
+        1 - rss / total,
+        frame.x_shift,
+        weight,
+        nobs,
+        rank,
+        estimable,
+        coef[..., lead:, :0],
+    )
+    if not tracked:
+        return list(found)
+    x_mean = (
+        backend.cast(backend.cast(unit_ones.mT, dtype) @ X, wide) / xp.sqrt(weight) if lead else 0 * norms
+    )
+    flags = ranges(backend, frame.x_shift, norms, y_squares, weight)
+    return [*found, *Tangent(backend.cast(basis, rows.dtype), root, inverse.mT, x_mean, *flags)]
+
+
+class _Centring:
+    """Coordinates for what is orthogonal to v, a unit column with no negative entry, or to nothing.
+
+    They come from the Householder reflection that takes v to the first axis.
+    """
+
+    def __init__(self, backend: Backend, v: Array) -> None:
+        self.backend, self.v = backend, v
+        self.tail = v[..., 1:, :] / (1 + v[..., :1, :])
+
+    def down(self, a: Array) -> Array:
+        return a[..., 1:, :] - self.tail * (self.v.mT @ a + a[..., :1, :]) if self.v.shape[-1] else a
+
+    def up(self, a: Array) -> Array:
+        """The transpose of `down`."""
+        if not self.v.shape[-1]:
+            return a
+        along = self.tail.mT @ a
+        return self.backend.join(-along, a, axis=-2) - self.v * along
