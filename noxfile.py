@@ -103,7 +103,7 @@ def example(session):
 
 @nox.session(default=False)
 def bench(session):
-    """Time the speed targets, or the benchmark named first, as in `-- sweep wide`."""
+    """Time the speed targets, or the benchmark named first, as in `-- gradients` or `-- sweep wide`."""
     session.install("-e", ".", "scikit-learn", "scikit-learn-intelex; platform_machine == 'x86_64'", TORCH)
     name, *cases = session.posargs or ["targets"]
     # Let OpenBLAS choose its kernels for this processor.

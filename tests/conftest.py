@@ -101,6 +101,9 @@ def xp(request, monkeypatch):
             "anyols._backend.NUMPY", PortableNumpy(compat.array_namespace(np.zeros(1)), "cpu")
         )
     if request.param.startswith("jax"):
+        importlib.import_module("jax").config.update(
+            "jax_disable_most_optimizations", True
+        )  # compiles sooner
         with importlib.import_module("jax").enable_x64(request.param != "jax-no_float64"):
             yield Place(request.param)
     else:

@@ -133,6 +133,33 @@ def test_more_columns_than_rows(xp):
     xp.close(fit.estimable, [1, 0, 0])
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("ridge", [0, 3])
+@pytest.mark.parametrize("change", ["none", "weights", "offsets", "near rows", "constant target"])
+def test_wide_data(xp, dtype, intercept, ridge, change, monkeypatch):
+    monkeypatch.setattr("anyols._backend.numpy.NumpyBackend.product_type", lambda self, dtype, flops: dtype)
+    rng = np.random.default_rng(0)
+    design, target, weights = rng.integers(-9, 10, (6, 30)) * 1.0, rng.integers(-9, 10, 6) * 1.0, None
+    if change == "weights":
+        weights = np.array([2.0, 0, 1, 3, 0.5, 1])
+    elif change == "offsets":
+        design, target = design + 4096 * intercept, target + 4096 * intercept
+    elif change == "near rows":
+        design[1] = design[0] + design[1] / 16
+    elif change == "constant target":
+        target[:] = np.float32(0.1)
+    expected, tolerance = exact.solve(design, target, weights, intercept, ridge), exact.RSS_FLOOR[dtype]
+    with warnings.catch_warnings(action="ignore", category=anyols.RankWarning):
+        arrays = xp.array(design, dtype), xp.array(target, dtype)
+        fit = anyols.fit(*arrays, weights=weights, intercept=intercept, ridge=ridge)
+    xp.close(fit.coef, expected.coef, floor=tolerance * np.abs(expected.coef).max())
+    xp.close(fit.intercept, expected.intercept, tolerance)
+    xp.close(fit.rss, expected.rss, tolerance, floor=1e-3 * tolerance)
+    xp.close(fit.r2, expected.r2, tolerance)
+    xp.close(fit.rank, expected.rank + intercept)
+    assert not xp.host(fit.estimable).any()
+
+
 def test_one_row(xp):
     fit = deficient_fit(xp, [[1.0, 2]], [3.0])
     xp.close(fit.coef, [0, 0])

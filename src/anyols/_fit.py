@@ -7,7 +7,8 @@ from typing import Any, Literal
 from anyols import _inputs, _solver
 from anyols._backend import Array, Backend, backend_of
 from anyols._errors import RankWarning
-from anyols._kernel.derivative import Live, follow, pull_back
+from anyols._kernel.backward import pull_back
+from anyols._kernel.derivative import Live, follow
 from anyols._kernel.inverse import Tangent
 from anyols._kernel.rows import Rows
 from anyols._kernel.solve import Solution

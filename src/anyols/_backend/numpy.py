@@ -119,13 +119,13 @@ class NumpyBackend(Backend):
 
     def cross(self, a: Array, b: Array) -> Array:
         rows, width = a.shape[-2:]
-        if rows <= RUN:
-            return (a.mT @ b).astype(_FLOAT64, copy=False)
-        if a is b and 4 <= width <= 36 and rows >= 4 * RUN:
+        if a is b and 4 <= width <= 36 and rows >= 256 and a.size >= 4 * RUN * width:
             # NumPy sends AᵀA to syrk, at half the flops, but for narrow A two calls of gemm are faster.
             return np.concat(
                 [self.cross(a[..., : width // 2], a), self.cross(a[..., width // 2 :], a)], axis=-2
             )
+        if rows <= RUN:
+            return (a.mT @ b).astype(_FLOAT64, copy=False)
         if a is b and width > 1 and a.dtype == _FLOAT32:
             # syrk sums in short runs of its own, and this saves widening so many of its results.
             return self.in_runs(_product, a, a, RUN * (3 + width // 200))

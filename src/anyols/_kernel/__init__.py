@@ -9,7 +9,8 @@ inverse     the matrix W that inverts the Gram matrix there, with any ridge
 solve       the coefficients, refined until they are accurate
 dual        the short way for wide data whose rows are well-conditioned
 pieces      batches and many targets, a cache-sized piece at a time
-derivative  first and second derivatives of a solution
+derivative  first and second derivatives of a solution, for any mode of autodiff
+backward    the same first derivatives, faster, for a plain backward pass
 
 Every array here ends in two axes, (rows, columns), after the batch axes.
 """

@@ -14,15 +14,15 @@ def solve_in_pieces(rows: Rows, ridge: Array | None, tracked: bool) -> list[Arra
     """The same as `solve`."""
     backend, members, k = rows.backend, math.prod(rows.batch), rows.y.shape[-1]
     n, m = rows.n, rows.m
-    entries = members * (n * (m + k) + 4 * min(n, m) ** 2)  # a member's factors take room too
+    entries = members * max(n * (m + k), 6 * min(n, m) ** 2)  # a member's factors take room too
     if entries <= SMALL:
         return _solve(rows, ridge, tracked)
     single = n < m and rows.dtype == backend.single  # small tall members are worked in float64
     block, workers = backend.schedule(entries, 4 if single else 8, 1)
     block = min(block, 2**20 if single else 2**19) if workers > 1 else block
-    if members > 1 and entries > block + block // 4:
+    if members > 1 and entries > 1.5 * block:
         axis = next(axis for axis, length in enumerate(rows.batch) if length > 1)
-        length, count = rows.batch[axis], workers * -(-entries // (block * workers))
+        length, count = rows.batch[axis], workers * max(1, entries // (block * workers))
         step = -(-length // count)
     elif k > 2 * (step := max(4 * m, block // min(max(n, 1), 512))):
         axis, length = -1, k  # with this many targets, factoring X again for each piece costs little

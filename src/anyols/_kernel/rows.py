@@ -130,7 +130,7 @@ class Rows(NamedTuple):
         step = max(16, entries // stride)
         if stride == width and n > (m := self.m):
             step = max(step, 3 * m)  # adding up an m × m product must cost little beside making it
-        if n <= step:
+        if n <= step * (1 if stride == width else 2):  # a piece of a batch is about a block already
             return n, 1
         workers = min(workers, -(-n // step))
         blocks = workers * -(-n // (step * workers))  # the same number for each thread
