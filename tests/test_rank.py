@@ -160,6 +160,14 @@ def test_wide_data(xp, dtype, intercept, ridge, change, monkeypatch):
     assert not xp.host(fit.estimable).any()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_wide_rows_that_centring_cancels(xp, dtype, seed):
+    """The second row is the mean plus a third of the first's deviation, so it has no part of its own."""
+    first, third = np.random.default_rng(seed).standard_normal((2, 40))
+    design = np.array([3 * first, first, third, -4 * first - third])
+    xp.close(deficient_fit(xp, design, y[:4], dtype).rank, 3)
+
+
 def test_one_row(xp):
     fit = deficient_fit(xp, [[1.0, 2]], [3.0])
     xp.close(fit.coef, [0, 0])

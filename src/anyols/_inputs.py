@@ -116,7 +116,9 @@ def check_memory(rows: Rows) -> None:
         return
     n, m, members = rows.n, rows.m, math.prod(rows.batch)
     side, k = min(n, m), rows.y.shape[-1]
-    working = 8 * side * side if n >= m else 4 * n * m + 8 * side * side
+    working = 8 * side * side + (
+        0 if n >= m else n * m // 2
+    )  # the least: wide X is copied, if only in float32
     needed = 8 * (working + members * m * (k + (m if n >= m else 0)))
     if needed > 2**28 and needed > (memory := rows.backend.memory()):
         batch = f" in each of {members:,} members" if members > 1 else ""

@@ -36,23 +36,19 @@ def _attempt(rows: Rows, ridge: Array | None, tracked: bool, dtype: DType) -> li
     gram = centre.down(centre.down(kernel).mT)
 
     squares, total, y_squares = backend.diagonal(gram), backend.squares(targets), backend.squares(y)
-    in_range = fit_type(backend, squares, p, dtype)
+    # Centring must not have cancelled a row or a target down to its rounding errors.
+    good_rows = fit_type(backend, squares, p, dtype) & (4 * squares > backend.diagonal(kernel)[..., lead:])
     if block.used is not None:
-        in_range = (in_range | ~block.used[..., lead:, :].mT) & fit_type(backend, weight, rows.n, dtype)
-    y_in_range = (fit_type(backend, total, rows.n, dtype) & (2 * total > y_squares)) | xp.all(
-        y == 0, axis=-2, keepdims=True
-    )
-    if not (backend.all(in_range) and backend.all(y_in_range) and backend.all(xp.isfinite(squares))):
+        unused = ~block.used[..., lead:, :].mT & (squares == 0)
+        good_rows = (good_rows | unused) & fit_type(backend, weight, rows.n, dtype)
+    good_targets = fit_type(backend, total, rows.n, dtype) & (2 * total > y_squares)
+    if not (backend.all(good_rows) and backend.all(good_targets | xp.all(y == 0, axis=-2, keepdims=True))):
         return None
     factor = cholesky(backend, gram, squares, dtype, None)
     inverse, norms = xp.where(squares > 0, factor.root, 0.0), xp.sqrt(backend.squares(X))
     loudest = math.sqrt(p / r) * xp.max(noise(rows, frame.x_shift, weight, norms), axis=-1, keepdims=True)
     clear = xp.sum(backend.squares(inverse * loudest), axis=-1, keepdims=True) < 1
-    # Centring must not have cancelled much of M·Mᵀ either.
-    cancelled = xp.sum(backend.diagonal(kernel), axis=-1, keepdims=True) > 4 * xp.sum(
-        squares, axis=-1, keepdims=True
-    )
-    if not backend.all(clear & ~cancelled & (factor.error <= tolerance(backend, rows.dtype)[0])):
+    if not backend.all(clear & (factor.error <= tolerance(backend, rows.dtype)[0])):
         return None
 
     # No slope is estimable if every row of Q is shorter than 1. Often a bound on ‖R⁻¹‖ shows that.
@@ -79,25 +75,16 @@ def _attempt(rows: Rows, ridge: Array | None, tracked: bool, dtype: DType) -> li
 
     rank = xp.sum(backend.cast(squares > 0, backend.integer), axis=-1, keepdims=True)
     estimable = backend.full((p, 1), False, xp.bool)
-    found = Solution(
-        coef,
-        frame.y_shift,
-        rss,
-        1 - rss / total,
-        frame.x_shift,
-        weight,
-        nobs,
-        rank,
-        estimable,
-        coef[..., lead:, :0],
-    )
+    shared = (frame.x_shift, weight, nobs, rank, estimable, coef[..., lead:, :0])
+    found = Solution(coef, frame.y_shift, rss, 1 - rss / total, *shared)
     if not tracked:
         return list(found)
-    x_mean = (
-        backend.cast(backend.cast(unit_ones.mT, dtype) @ X, wide) / xp.sqrt(weight) if lead else 0 * norms
-    )
+    x_mean = backend.cast(backend.cast(unit_ones.mT, dtype) @ X, wide) if lead else xp.zeros_like(norms)
     flags = ranges(backend, frame.x_shift, norms, y_squares, weight)
-    return [*found, *Tangent(backend.cast(basis, rows.dtype), root, inverse.mT, x_mean, *flags)]
+    return [
+        *found,
+        *Tangent(backend.cast(basis, rows.dtype), root, inverse.mT, x_mean / xp.sqrt(weight), *flags),
+    ]
 
 
 class _Centring:
