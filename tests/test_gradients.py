@@ -88,6 +88,62 @@ def test_gradients_keep_their_digits(xp, gradient, dtype, case):
     xp.close(found, expected, floor=100 * kappa * np.finfo(dtype).eps * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("ridge", [1, 1e-3])
+def test_a_faint_ridge_on_wide_data(xp, gradient, ridge):
+    """The residuals are tiny differences. With K = X·Xᵀ and ν = (K + λ/w)⁻¹y, they are r = λν/w."""
+    rng = np.random.default_rng(0)
+    design, target = rng.integers(-9, 10, (25, 512)) / 4, rng.integers(-9, 10, 25) / 4
+    inverse = np.linalg.inv(design @ design.T + ridge * np.eye(25))
+    dual = inverse @ target
+    d_y = 2 * ridge**2 * inverse @ dual
+    d_X = -(np.outer(d_y, dual) + np.outer(dual, d_y)) @ design
+    d_w = ridge * dual * (inverse @ design[:, 0])
+
+    def fit(X, y, weights=None):
+        return anyols.fit(X, y, weights=weights, ridge=ridge, intercept=False)
+
+    data = xp.array(design, "float32"), xp.array(target, "float32")
+    found = [*gradient(lambda X, y: fit(X, y).rss, *data)]
+    found += gradient(lambda weights: fit(*data, weights).coef[0], xp.array(np.ones(25), "float32"))
+    for values, expected in zip(found, (d_X, d_y, d_w), strict=True):
+        xp.close(values, expected, floor=2e-5 * np.abs(expected).max())
+
+
+def test_a_faint_ridge_on_repeated_columns(xp, gradient):
+    xp.need_float64()
+    design = X[:, [0, 0, 1]]
+    expected = [exact.solve(design, unit, ridge=2.0**-20).coef[0] for unit in np.eye(8)]
+
+    def slope(y):
+        return anyols.fit(xp.array(design, "float32"), y, ridge=2.0**-20).coef[0]
+
+    xp.close(gradient(slope, xp.array(y, "float32"))[0], expected, 1e-5)
+
+
+@pytest.mark.parametrize("method", ["predict", "residuals", "evaluate"])
+def test_gaps_that_the_loss_leaves_out_spoil_nothing(xp, gradient, method):
+    design = xp.array([np.vstack([X, [np.nan, 0]])] * 2)
+    weights = xp.array([[1.0] * 8 + [0], [0] * 9])
+
+    def loss(y):
+        fit = anyols.fit(design, y, weights=weights)
+        if method == "evaluate":
+            return fit.evaluate(design, y, missing="drop").mse[0]
+        errors = fit.residuals(design, y) if method == "residuals" else y - fit.predict(design)
+        return (errors[0, :8] ** 2).mean()
+
+    (found,) = gradient(loss, xp.array(np.append(y, 0)))
+    xp.close(found, np.append(y - 1 - X @ [2, 3], 0) / 4, floor=10 * xp.tolerance)
+
+
+def test_host_data_may_change_before_the_backward_pass(xp, torch):
+    design, target = xp.array(X).requires_grad_(), y.copy()
+    fit = anyols.fit(design, target)
+    target *= 2
+    fit.rss.backward()
+    xp.close(design.grad, np.outer(y - 1 - X @ [2, 3], [-4, -6]))
+
+
 def test_unused_rows_and_empty_members_get_zero(xp, gradient):
     weights = np.array([[1.0] * 8 + [0], [0] * 9])
     design, target = np.stack([np.vstack([X, [np.nan, np.inf]])] * 2), np.stack([np.append(y, np.nan)] * 2)

@@ -130,6 +130,15 @@ def test_compiled_with_changing_sizes(xp, transforms):
         )
 
 
+def test_compiled_with_changing_batches(xp, torch, transforms):
+    compiled = torch.compile(lambda X, y: anyols.fit(X, y).predict(X), fullgraph=True, backend="aot_eager")
+    for members in (4, 5, 7, 1):
+        design = xp.array([X] * members).requires_grad_()
+        fitted = compiled(design, xp.array([y] * members))
+        xp.close(fitted, [1 + X @ [2, 3]] * members, floor=xp.tolerance)
+        xp.close(torch.autograd.grad(fitted.sum(), design)[0], np.zeros((members, 8, 2)))
+
+
 def test_the_first_fit_of_a_program_may_be_compiled(xp, torch, transforms):
     program = """if True:
         import anyols, torch

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from anyols import _inputs, _solver
-from anyols._backend import Array, Backend, backend_of
+from anyols._backend import NUMPY, Array, Backend, backend_of
 from anyols._errors import RankWarning
 from anyols._kernel.backward import pull_back
 from anyols._kernel.derivative import Live, follow
@@ -60,6 +60,14 @@ def fit(
     if home.readable and not home.all(found.rank == X.shape[-1]):
         _warn_of_rank(home, found, arrays[-1], layout)
     if tangent is not None:
+        # Autodiff cannot tell when host data changes before the backward pass, so it gets a copy.
+        lent = [
+            home.readable and backend_of(value) is NUMPY for value in (X, given_y, weights, counts, ridge)
+        ]
+        arrays = [
+            home.copy(a, a.dtype) if copy and a is not None else a
+            for a, copy in zip(arrays, lent, strict=True)
+        ]
         found = _tracked(home, found, tangent, arrays, options, layout)
     return Fit(found, layout)
 

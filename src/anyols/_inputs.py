@@ -65,16 +65,18 @@ def read_rows(
 
 
 def broadcast_batches(shapes: dict[str, Shape]) -> Shape:
-    axes = max(map(len, shapes.values()))
-    lengths = [
-        set(axis) - {1} for axis in zip(*((1,) * (axes - len(s)) + s for s in shapes.values()), strict=True)
-    ]
-    if any(len(options) > 1 for options in lengths):
-        listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items())
-        raise ValueError(
-            f"The batch axes do not broadcast: {listed}. Give each axis one length, or length 1."
-        )
-    return tuple(options.pop() if options else 1 for options in lengths)
+    # Only comparisons, since under a compiler the lengths may be symbols.
+    batch = [1] * max(map(len, shapes.values()))
+    for shape in shapes.values():
+        for axis, length in enumerate(shape, len(batch) - len(shape)):
+            if batch[axis] == 1:
+                batch[axis] = length
+            elif length != 1 and length != batch[axis]:
+                listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items())
+                raise ValueError(
+                    f"The batch axes do not broadcast: {listed}. Give each one length, or length 1."
+                )
+    return tuple(batch)
 
 
 def with_axes(array: Array, axes: int) -> Array:

@@ -66,8 +66,10 @@ def predictions(data: NewData) -> Array:
         slopes = backend.cast(coef[..., lead:, :], frame.dtype)
 
         def predict_block(block: Rows) -> list[Array]:
-            X = backend.shifted(block.X, frame.x_shift, frame.dtype, None, None) if lead else block.X
-            return [backend.cast(backend.cast(X, frame.dtype) @ slopes + level, rows.dtype)]
+            known = _known_rows(block)
+            plain = not lead and known is None
+            X = block.X if plain else backend.shifted(block.X, frame.x_shift, frame.dtype, None, known)
+            return [_with_gaps(rows, backend.cast(X, frame.dtype) @ slopes + level, known)]
 
         blocks = rows._replace(lead=0).fold(predict_block, operator.iadd)
         return data.home.reclaim(backend.xp.concat(blocks, axis=-2))
@@ -76,7 +78,7 @@ def predictions(data: NewData) -> Array:
 def residuals(data: NewData) -> Array:
     rows = one_member_per_target(data.rows) if data.layout.separate else data.rows
     with rows.backend.guard():
-        return data.home.reclaim(_residuals(rows, data.frame, None))
+        return data.home.reclaim(_residuals(rows, data.frame))
 
 
 def scores(data: NewData) -> list[Array]:
@@ -93,13 +95,14 @@ def scores(data: NewData) -> list[Array]:
         rows = one_member_per_target(rows) if layout.separate else rows
         used = rows._replace(y=rows.y[..., :0]).used()
         errors, y = (
-            _residuals(rows._replace(dtype=backend.wide), data.frame, used),
+            _residuals(rows._replace(dtype=backend.wide), data.frame),
             backend.cast(rows.y, backend.wide),
         )
         if used is not None:
             used = used & ~xp.isnan(y) if rows.drop else used
             errors, y = xp.where(used, errors, 0.0), xp.where(used, y, 0.0)
-        w = rows.precisions(used)
+        failed = xp.any(xp.isnan(data.frame.coef), axis=-2, keepdims=True)
+        errors, w = xp.where(failed, 0.0, errors), rows.precisions(used)
         weight = xp.sum(w, axis=-2, keepdims=True)
         if backend.readable:
             check_some_rows(data.rows, weight)
@@ -113,24 +116,40 @@ def scores(data: NewData) -> list[Array]:
             y = y - mean(y)
         mse, variance = mean(errors * errors), mean(y * y)
         r2 = xp.where(variance > 0, 1 - mse / xp.where(variance > 0, variance, 1.0), math.nan)
-        return [
-            data.home.reclaim(backend.cast(a, rows.dtype)) for a in (xp.where(weight > 0, mse, math.nan), r2)
-        ]
+        results = (xp.where(failed | (weight == 0), math.nan, a) for a in (mse, r2))
+        return [data.home.reclaim(backend.cast(a, rows.dtype)) for a in results]
 
 
-def _residuals(rows: Rows, frame: Frame, used: Array | None) -> Array:
-    """Where gradients are tracked, rows that are not `used` are kept out of them."""
+def _residuals(rows: Rows, frame: Frame) -> Array:
     backend = rows.backend
     coef, y_shift = _finite_coef(backend, frame)
     coef, frame = backend.cast(coef, frame.dtype), frame._replace(y_shift=y_shift)
     rows = rows._replace(y=backend.xp.broadcast_to(rows.y, (*rows.batch, *rows.y.shape[-2:])))
 
     def residual_block(block: Rows) -> list[Array]:
-        data = panel(block, Block(block.X, block.y, None, used if backend.tracked else None), frame)
+        known = _known_rows(block)
+        data = panel(block, Block(block.X, block.y, None, known), frame)
         data.subtract(coef)
-        return [backend.cast(data.y, rows.dtype)]
+        return [_with_gaps(rows, data.y, known)]
 
     return backend.xp.concat(rows.fold(residual_block, operator.iadd), axis=-2)
+
+
+def _known_rows(rows: Rows) -> Array | None:
+    """The rows of X that are finite, if others could spoil a gradient: 0 · NaN is NaN."""
+    backend, xp = rows.backend, rows.backend.xp
+    if not (backend.tracked and backend.is_floating(rows.X)):
+        return None
+    known = xp.isfinite(
+        xp.sum(0 * backend.cast(backend.detach(rows.X), backend.float_type(rows.X)), axis=-1, keepdims=True)
+    )
+    return None if backend.readable and backend.all(known) else known
+
+
+def _with_gaps(rows: Rows, values: Array, known: Array | None) -> Array:
+    return rows.backend.cast(
+        values if known is None else rows.backend.xp.where(known, values, math.nan), rows.dtype
+    )
 
 
 def _finite_coef(backend: Backend, frame: Frame) -> tuple[Array, Array]:

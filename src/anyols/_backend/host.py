@@ -24,6 +24,10 @@ def host_array(value: Any, name: str) -> NDArray[Any]:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: give every row the same length. ({error})") from None
+    except RuntimeError as error:
+        raise TypeError(
+            f"{name} holds arrays that NumPy cannot read. Stack them into one. ({error})"
+        ) from None
     if array.dtype.kind == "O" and array.ndim:
         array = _from_objects(array, name)
     if array.dtype.kind not in "biuf":

@@ -30,43 +30,56 @@ def pull_back(
     )
     d_coef, d_rss, d_tss, d_total = _incoming(rows, found, at, grads, w * y * y)
 
-    # The slopes also move the intercept and, under ridge, rss. As rows they are quicker to stack.
-    b = backend.cast(at.coef[..., lead:, :], dtype).mT
-    g = -d_coef[..., :1, :].mT * x_mean + d_coef[..., 1:, :].mT if lead else d_coef.mT
-    if ridge is not None and (grads.rss is not None or grads.r2 is not None):
-        g = g - 2 * penalty * d_rss.mT * b
-
     def solved(root: Array, inside: Array) -> Array:
         return backend.cast(backend.cast(inside, wide) @ root @ root.mT, dtype)
 
-    # One product with Q makes u, v, b and z, as far as they are needed, and one with X maps them.
+    # Vectors like the slopes are rows here, which are quicker to stack. The slopes also move the intercept
+    # and, under ridge, rss.
     basis = backend.cast(tangent.basis, dtype)
-    g_inside, b_inside = g @ basis, b @ basis
-    v_inside = solved(tangent.root, g_inside)
-    needs_z = wanted[0] and k > 0 and not backend.all(found.rank == b.shape[-1])
-    needs_u = needs_z and not backend.all(at.by_ridge)
-    first, last = [solved(tangent.plain_root, b_inside)] if needs_u else [], [-g_inside] if needs_z else []
-    vectors = backend.concat([*first, v_inside, b_inside, *last], axis=-2) @ basis.mT
-    if needs_z:
-        vectors[..., -k:, :] += g
-    mapped = at.X @ vectors.mT
+    g = -d_coef[..., :1, :].mT * x_mean + d_coef[..., 1:, :].mT if lead else d_coef.mT
+    g_inside, b_inside = g @ basis, backend.cast(at.coef[..., lead:, :], dtype).mT @ basis
+    via_rss = ridge is not None and (grads.rss is not None or grads.r2 is not None)
+    v_inside = solved(tangent.root, g_inside - 2 * penalty * d_rss.mT * b_inside if via_rss else g_inside)
+    inside = {"v": v_inside, "b": b_inside}
+    if turns := k > 0 and not backend.all(found.rank == rows.X.shape[-1]):
+        inside["z"] = -g_inside
+    if turns and not backend.all(at.by_ridge):
+        inside["u"] = u_inside = solved(tangent.plain_root, b_inside)
+        if via_rss:  # where r = λ·X·u, this gives e + 2·d_rss·r without their cancellation
+            inside["e"] = solved(tangent.root, g_inside + 2 * penalty * penalty * d_rss.mT * u_inside)
+
+    # One product with Q makes all of them, and one with X maps them.
+    vectors = backend.concat(list(inside.values()), axis=-2) @ basis.mT
+    if turns:
+        vectors[..., 2 * k : 3 * k, :] += g
+    stacked = at.X @ vectors.mT
     if lead:
-        mapped = mapped - (x_mean + backend.cast(found.x_shift, dtype) if unshifted else x_mean) @ vectors.mT
-    if needs_u:
-        dual, mapped, vectors = mapped[..., :k], mapped[..., k:], vectors[..., k:, :]
-    residuals = y - mapped[..., k : 2 * k]
-    e = mapped[..., :k] + d_coef[..., :1, :] / total if lead else mapped[..., :k]
-    d_residuals = e + 2 * d_rss * residuals
+        stacked = (
+            stacked - (x_mean + backend.cast(found.x_shift, dtype) if unshifted else x_mean) @ vectors.mT
+        )
+    mapped = {name: stacked[..., i * k : (i + 1) * k] for i, name in enumerate(inside)}
+    residuals = y - mapped["b"]
+    if "u" in mapped:
+        residuals = xp.where(at.by_dual, penalty * mapped["u"], residuals)
+    d_residuals = mapped["v"] + 2 * d_rss * residuals
+    if "e" in mapped:
+        d_residuals = xp.where(at.by_dual, mapped["e"], d_residuals)
+    if lead:
+        d_residuals = d_residuals + d_coef[..., :1, :] / total
 
     gradients: list[Array] = [None, w * (d_residuals + 2 * d_tss * y), None, None, None]
     if wanted[0]:
         left = [residuals, -d_residuals]
-        if needs_z:
-            over_ridge = residuals / xp.where(at.by_ridge, penalty, 1.0)
-            left.append(xp.where(at.by_ridge, over_ridge, dual) if needs_u else over_ridge)
-        gradients[0] = (w * backend.concat(left, axis=-1)) @ vectors
+        if turns:
+            dual = residuals / xp.where(at.by_ridge, penalty, 1.0)
+            left.append(xp.where(at.by_ridge, dual, mapped["u"]) if "u" in mapped else dual)
+        right = vectors[..., : 3 * k, :] if "u" in mapped else vectors
+        gradients[0] = (w * backend.concat(left, axis=-1)) @ right
     if wanted[2] or wanted[3]:
-        d_w = xp.sum((e + d_rss * residuals) * residuals + d_tss * y * y, axis=-1, keepdims=True) + d_total
+        d_w = (
+            xp.sum((d_residuals - d_rss * residuals) * residuals + d_tss * y * y, axis=-1, keepdims=True)
+            + d_total
+        )
         for index, other in ((2, rows.counts), (3, rows.weights)):
             gradients[index] = xp.where(at.used, d_w if other is None else d_w * other, 0.0)
     if wanted[4]:
@@ -93,7 +106,7 @@ def _incoming(rows: Rows, found: Solution, at: Point, grads: Live, y_squares: Ar
 
 
 def _product_type(rows: Rows, tangent: Tangent) -> DType:
-    """The data's own type loses no more than QR would, unless products of its values leave its range."""
+    """The data's own type, unless that would lose digits or range."""
     backend = rows.backend
     dtype = backend.product_type(rows.dtype, math.inf)
     return dtype if dtype == backend.wide or backend.all(tangent.modest) else backend.wide

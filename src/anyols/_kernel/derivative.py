@@ -37,12 +37,15 @@ class Point(NamedTuple):
     penalty: Array
     coef: Array
     by_ridge: Array  # whether ν = r/λ; else ν = X·u, where G·u = b
+    by_dual: Array  # whether r = λ·X·u, which is then better than the small difference y − X·b
 
 
 def follow(rows: Rows, ridge: Array | None, found: Solution, tangent: Tangent) -> Live:
     """`found`'s values, with first and second derivatives in `rows` and `ridge`."""
     backend, xp, lead = rows.backend, rows.backend.xp, rows.lead
-    X, y, w, _, _, penalty, coef, by_ridge = point(rows, ridge, found, tangent, found.x_shift, backend.wide)
+    X, y, w, _, _, penalty, coef, by_ridge, by_dual = point(
+        rows, ridge, found, tangent, found.x_shift, backend.wide
+    )
     basis, k = backend.cast(tangent.basis, backend.wide), y.shape[-1]
     total = xp.where(found.nobs > 0, xp.sum(w, axis=-2, keepdims=True), 1.0)
 
@@ -61,13 +64,16 @@ def follow(rows: Rows, ridge: Array | None, found: Solution, tangent: Tangent) -
         fitted = X @ backend.join(slopes, u, axis=-1)
         residuals = centred(y - fitted[..., :k])
         dual = xp.where(by_ridge, residuals / xp.where(by_ridge, penalty, 1.0), centred(fitted[..., k:]))
+        residuals = xp.where(by_dual, zero(residuals) + backend.detach(penalty * dual), residuals)
         sums = X.mT @ (w * backend.join(residuals, dual, axis=-1))
         gap = sums[..., k:] - slopes
         change = zero(solved(tangent.root, sums[..., :k] - penalty * slopes) + gap - basis @ (basis.mT @ gap))
         slopes, u = slopes + change, u + zero(solved(tangent.plain_root, change - gap))
 
-    errors = y - X @ slopes
-    mse, variance = (mean(a * a) for a in (centred(errors), centred(y)))
+    fitted = X @ backend.join(slopes, u, axis=-1)
+    errors = y - fitted[..., :k]
+    residuals = centred(xp.where(by_dual, penalty * fitted[..., k:], errors))
+    mse, variance = (mean(a * a) for a in (residuals, centred(y)))
     coef = backend.join(mean(errors)[..., :lead, :], slopes, axis=-2)
     live = coef, mse * total, 1 - mse / xp.where(xp.isnan(found.r2), 1.0, variance), total
     values = found.coef, found.rss, found.r2, found.weight
@@ -93,7 +99,8 @@ def point(
     # r/λ is the better ν, unless r is only a small difference: the rows can be fitted exactly, and λ is
     # under G's least eigenvalue.
     large = penalty * xp.sum(tangent.plain_root**2, axis=(-2, -1), keepdims=True) > 1
-    by_ridge = large | ((found.rank + rows.lead < found.nobs) & (penalty > 0))
-    return Point(
-        X, y, rows.precisions(used), xp.where(valid, found.weight, 1.0), used, penalty, coef, by_ridge
-    )
+    overdetermined = found.rank + rows.lead < found.nobs
+    by_ridge = large | (overdetermined & (penalty > 0))
+    by_dual = ~(by_ridge | overdetermined) & (found.rank < rows.X.shape[-1]) & valid
+    total = xp.where(valid, found.weight, 1.0)
+    return Point(X, y, rows.precisions(used), total, used, penalty, coef, by_ridge, by_dual)

@@ -34,7 +34,7 @@ class Tangent(NamedTuple):
     plain_root: Array  # (r, r): the same without the ridge; of use only where Q is not the identity
     x_mean: Array  # (1, p): about the shift; zero without an intercept
     near: Array  # (1, 1): whether every shift is within a few standard deviations of zero
-    modest: Array  # (1, 1): whether products of several of the data's values stay in float32's range
+    modest: Array  # (1, 1): whether float32 has the range and the digits for a backward pass
 
 
 def invert(factored: Factored, damping: Array | None) -> Inverse:
@@ -99,7 +99,7 @@ def tangent(factored: Factored, inverse: Inverse, penalised: bool) -> Tangent:
     scale = xp.sqrt(xp.where(moments.weight > 0, moments.weight, 1.0))
     x_mean = factor.upper[..., :1, 1:] / scale if lead else xp.zeros_like(factor.norms)
     near, modest = ranges(backend, frame.x_shift, factor.norms[..., lead:], moments.y_squares, moments.weight)
-    modest = modest & (rows.units is None)
+    modest = modest & (inverse.kappa_squared < 100 + 10 * rows.m) & (rows.units is None)
     return Tangent(
         backend.cast(basis, rows.dtype), root, plain_root, _user_units(factored, x_mean), near, modest
     )

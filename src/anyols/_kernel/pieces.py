@@ -22,7 +22,7 @@ def solve_in_pieces(rows: Rows, ridge: Array | None, tracked: bool) -> list[Arra
     block = min(block, 2**20 if single else 2**19) if workers > 1 else block
     if members > 1 and entries > 1.5 * block:
         axis = next(axis for axis, length in enumerate(rows.batch) if length > 1)
-        length, count = rows.batch[axis], workers * max(1, entries // (block * workers))
+        length, count = rows.batch[axis], max(2, workers * max(1, entries // (block * workers)))
         step = -(-length // count)
     elif k > 2 * (step := max(4 * m, block // min(max(n, 1), 512))):
         axis, length = -1, k  # with this many targets, factoring X again for each piece costs little
