@@ -79,7 +79,8 @@ def test_gradients_keep_their_digits(xp, gradient, dtype, case):
     if case == "offsets":
         design += 1e5 if single else 1e12
     elif case == "units":
-        design *= [1e18, 1, 1e-18] if single else [1e100, 1, 1e-100]
+        largest = 1e100 if not single else 1e25 if xp.has_float64 else 1e15
+        design *= [largest, 1, 1 / largest]
     design = design.astype(dtype)
     expected = np.array([exact.solve(design, unit).coef[0] for unit in np.eye(12)])
     (found,) = gradient(

@@ -65,16 +65,28 @@ class JaxBackend(Backend):
             return Backend.call(JaxBackend(), task, detached, options)
 
         # A trace cannot branch on values, so the task runs on the host when the compiled code does.
+        inputs = [None if a is None else self.export(a) for a in detached]
+        kinds, specs = [None if a is None else a.dtype for a in inputs], task.specs(self, inputs, options)
+
         def on_host(*arrays: Array) -> list[Array]:
-            views = [None if a is None else np.asarray(a) for a in arrays]
+            views: list[Array] = [None if a is None else np.asarray(a) for a in arrays]
+            for i, kind in enumerate(kinds):
+                if _is_long(kind):
+                    views[i] = views[i].view(kind)[..., 0]
             shapes = [shape for shape, _ in task.specs(NUMPY, views, options)]  # vmap may have added axes
             results = zip(task.run(NUMPY, views, options), shapes, specs, strict=True)
             with np.errstate(over="ignore"):
-                return [np.broadcast_to(a, shape).astype(spec.dtype) for a, shape, spec in results]
+                full = [np.broadcast_to(a, shape).astype(kind, order="C") for a, shape, (_, kind) in results]
+            return [a[..., None].view(np.uint32) if _is_long(a.dtype) else a for a in full]
 
-        specs = [jax.ShapeDtypeStruct(*spec) for spec in task.specs(self, detached, options)]
-        exported = (None if a is None else self.export(a) for a in detached)
-        return list(jax.pure_callback(on_host, specs, *exported, vmap_method="expand_dims"))
+        recast = jax.lax.bitcast_convert_type
+        words = [recast(a, np.uint32) if _is_long(kind) else a for a, kind in zip(inputs, kinds, strict=True)]
+        outputs = [
+            jax.ShapeDtypeStruct(*(((*shape, 2), np.uint32) if _is_long(kind) else (shape, kind)))
+            for shape, kind in specs
+        ]
+        results = jax.pure_callback(on_host, outputs, *words, vmap_method="expand_dims")
+        return [recast(a, kind) if _is_long(kind) else a for a, (_, kind) in zip(results, specs, strict=True)]
 
     def guard(self) -> AbstractContextManager[Any]:
         return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]
@@ -87,6 +99,11 @@ def _zero(array: Array) -> Array:
 
 
 _zero.defjvp(lambda primals, tangents: (_zero(primals[0]), tangents[0]))
+
+
+def _is_long(dtype: Any) -> bool:
+    """64-bit values travel as pairs of words: the callback's thread may not share `jax.enable_x64`."""
+    return dtype is not None and np.dtype(dtype).itemsize == 8
 
 
 def _is_tracer(array: Array) -> bool:
