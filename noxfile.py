@@ -48,7 +48,7 @@ def torch(session):
 @nox.session
 def jax(session):
     """Run the tests on JAX, with and without float64."""
-    run_tests(session, "jax", "jax>=0.7")
+    run_tests(session, "jax", "jax>=0.10")
 
 
 @nox.session(name="array-api-strict")
@@ -68,7 +68,7 @@ def cupy(session):
 @nox.session
 def docs(session):
     """Run the code in the README, the docs and the examples."""
-    session.install("-e", ".[examples]", TORCH, "jax>=0.7")
+    session.install("-e", ".[examples]", TORCH, "jax>=0.10")
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     session.run("python", "tests/run_docs.py", *map(str, pages))
     session.chdir(session.create_tmp())
