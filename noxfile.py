@@ -103,10 +103,11 @@ def example(session):
 
 @nox.session(default=False)
 def bench(session):
-    """Time the speed targets, or the benchmark named first, as in `-- gradients` or `-- sweep wide`."""
+    """Time all the speed targets, or the benchmark named first, as in `-- sweep wide`."""
     session.install("-e", ".", "scikit-learn", "scikit-learn-intelex; platform_machine == 'x86_64'", TORCH)
-    name, *cases = session.posargs or ["targets"]
-    # Let OpenBLAS choose its kernels for this processor.
-    session.run(
-        "python", f"benchmarks/{name}.py", *cases, env={"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    )
+    own_kernels = {
+        "OPENBLAS_CORETYPE": None,
+        "OPENBLAS_L2_SIZE": None,
+    }  # let OpenBLAS choose for this processor
+    for name, *cases in [session.posargs] if session.posargs else [["targets"], ["gradients"]]:
+        session.run("python", f"benchmarks/{name}.py", *cases, env=own_kernels)
