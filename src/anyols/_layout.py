@@ -15,6 +15,10 @@ class Layout(NamedTuple):
     def dtype(self, backend: Backend) -> DType:
         return backend.wide if self.double else backend.single
 
+    def batch(self, array: Array) -> tuple[int, ...]:
+        """The user's batch shape, from one of a solution's arrays."""
+        return tuple(array.shape[: -3 if self.separate else -2])
+
     def shape(self, backend: Backend, array: Array, per_row: bool = False) -> Array:
         """(..., rows, [k]) if `per_row`, else (..., [k])."""
         if self.separate:

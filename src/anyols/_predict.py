@@ -37,7 +37,7 @@ def prepare(
     X = _read_X(home, X, found.x_shift.shape[-1])
     values = _read_y(home, y[0], X.shape[-2], layout.targets) if y else home.full((X.shape[-2], 0), 0.0)
     double = any(_inputs.is_double(home, a, value) for a, value in zip((X, values), given, strict=False))
-    members = tuple(found.coef.shape[: -3 if layout.separate else -2])
+    members = layout.batch(found.coef)
     batch, arrays = _inputs.read_rows(home, X, values, targets or len(y) == 0, weights, counts, members)
     layout = layout._replace(double=layout.double or double)
 
@@ -101,7 +101,7 @@ def scores(data: NewData) -> list[Array]:
         if used is not None:
             used = used & ~xp.isnan(y) if rows.drop else used
             errors, y = xp.where(used, errors, 0.0), xp.where(used, y, 0.0)
-        failed = xp.any(xp.isnan(data.frame.coef), axis=-2, keepdims=True)
+        failed = _failed(backend, data.frame)
         errors, w = xp.where(failed, 0.0, errors), rows.precisions(used)
         weight = xp.sum(w, axis=-2, keepdims=True)
         if backend.readable:
@@ -152,12 +152,16 @@ def _with_gaps(rows: Rows, values: Array, known: Array | None) -> Array:
     )
 
 
+def _failed(backend: Backend, frame: Frame) -> Array:
+    """Which members and targets have no fit."""
+    return backend.xp.any(backend.xp.isnan(frame.coef), axis=-2, keepdims=True)
+
+
 def _finite_coef(backend: Backend, frame: Frame) -> tuple[Array, Array]:
     """coef and y_shift, with a failed member's NaN moved to the shift, where it spoils no gradient."""
     if not backend.tracked:
         return frame.coef, frame.y_shift
-    xp = backend.xp
-    failed = xp.any(xp.isnan(frame.coef), axis=-2, keepdims=True)
+    xp, failed = backend.xp, _failed(backend, frame)
     return xp.where(failed, 0.0, frame.coef), xp.where(failed, math.nan, frame.y_shift)
 
 

@@ -133,7 +133,7 @@ class Fit:
 
     @property
     def _batch(self) -> tuple[int, ...]:
-        return tuple(self._solution.coef.shape[: -3 if self._layout.separate else -2])
+        return self._layout.batch(self._solution.coef)
 
     @property
     def _slopes(self) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from anyols._backend import threads
 from anyols._backend.host import host_array
 from anyols._backend.panel import Panel
-from anyols._backend.portable import RUN, Array, Backend, DType, Item, Result
+from anyols._backend.portable import RUN, Array, Backend, DType, Item, Result, transposed_product
 
 _CORES = os.cpu_count() or 1
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -128,10 +128,10 @@ class NumpyBackend(Backend):
             return (a.mT @ b).astype(_FLOAT64, copy=False)
         if a is b and width > 1 and a.dtype == _FLOAT32:
             # syrk sums in short runs of its own, and this saves widening so many of its results.
-            return self.in_runs(_product, a, a, RUN * (3 + width // 200))
+            return self.in_runs(transposed_product, a, a, RUN * (3 + width // 200))
         if b.shape[-1] == 2 and width > 800:
             # OpenBLAS first copies the operands of any product of over a million terms.
-            return self.in_runs(_product, b, a, RUN // 6).mT
+            return self.in_runs(transposed_product, b, a, RUN // 6).mT
         return super().cross(a, b)
 
     def squares(self, a: Array) -> Array:
@@ -218,10 +218,6 @@ def _weigh(a: Array, factors: Array | None, used: Array | None) -> Array:
     if used is not None and not used.all() and not np.isfinite(np.dot(flat := a.ravel("K"), flat)):
         a[np.broadcast_to(~used[..., 0], a.shape[:-1])] = 0
     return a
-
-
-def _product(a: Array, b: Array) -> Array:
-    return a.mT @ b
 
 
 def _invert_by_halves(upper: Array, out: Array) -> Array:

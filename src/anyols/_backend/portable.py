@@ -24,6 +24,10 @@ RUN = 600
 _HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
 
 
+def transposed_product(a: Array, b: Array) -> Array:
+    return a.mT @ b
+
+
 class Backend:
     """One array library on one device."""
 
@@ -256,7 +260,7 @@ class Backend:
 
     def cross(self, a: Array, b: Array) -> Array:
         """aᵀb, in the wide type."""
-        return self.in_runs(lambda a, b: a.mT @ b, a, b, RUN * (1 + min(a.shape[-1], b.shape[-1]) // 200))
+        return self.in_runs(transposed_product, a, b, RUN * (1 + min(a.shape[-1], b.shape[-1]) // 200))
 
     def squares(self, a: Array) -> Array:
         """Each column's sum of squares, as a row, in the wide type."""

@@ -91,7 +91,7 @@ class Rows(NamedTuple):
         if not self.weighs:
             return None
         backend, xp = self.backend, self.backend.xp
-        given = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
+        given = self._factors()
         flags = [a != 0 for a in given]
         if self.drop:
             flags += [~xp.isnan(a) for a in given]
@@ -101,13 +101,17 @@ class Rows(NamedTuple):
     def precisions(self, used: Array | None) -> Array:
         """weight · count, and zero in the rows not `used`."""
         backend, xp = self.backend, self.backend.xp
-        factors = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
-        factors = factors or [backend.full((self.n, 1), 1.0)]
+        factors = self._factors() or [backend.full((self.n, 1), 1.0)]
         return reduce(xp.multiply, factors if used is None else [xp.where(used, a, 0.0) for a in factors])
+
+    def _factors(self) -> list[Array]:
+        """Whichever of weights and counts there are, in the wide type."""
+        backend = self.backend
+        return [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
 
     def _root(self, used: Array) -> Array:
         backend, xp = self.backend, self.backend.xp
-        given = [backend.cast(a, backend.wide) for a in (self.weights, self.counts) if a is not None]
+        given = self._factors()
         if not given:
             return backend.cast(used, backend.wide)
         if self.counts is not None and backend.is_floating(self.counts):
@@ -117,9 +121,8 @@ class Rows(NamedTuple):
 
     def plan(self, cost: int = 8) -> tuple[int, int]:
         """The rows in a block and the threads for a pass that needs `cost` bytes for each entry."""
-        if (
-            self.backend.tracked or self.backend.traced
-        ):  # autodiff would give each block a gradient of X's size
+        # Autodiff would give each block a gradient of X's size.
+        if self.backend.tracked or self.backend.traced:
             return self.n, 1
         n, width = self.n, self.width
         stride = math.prod(self.batch) * width
