@@ -62,6 +62,14 @@ def test_a_bad_member_gives_nan(xp, transforms, transform):
     xp.close(slopes(*map(xp.array, (design, weights, ridge))), [[1.68, 1.5]] + [[np.nan] * 2] * 4)
 
 
+@pytest.mark.parametrize(("option", "bad"), [("weights", -1.0), ("counts", 1.5)])
+def test_evaluate_gives_nan_for_bad_weights(xp, transforms, option, bad):
+    data = xp.array(X), xp.array(y)
+    fit = anyols.fit(*data)
+    mse = transforms.vmap(lambda values: fit.evaluate(*data, **{option: values}).mse)
+    xp.close(mse(xp.array([[1.0] * 8, [1.0] * 7 + [bad]])), [1, np.nan])
+
+
 def test_a_bad_member_gets_zero_gradient(xp, transforms):
     target = xp.array(y)
     found = transforms.vmap(transforms.grad(lambda X: anyols.fit(X, target).mse))(xp.array([X, X * np.nan]))

@@ -93,7 +93,7 @@ def scores(data: NewData) -> list[Array]:
             plain = rows._replace(X=detached[0], y=detached[1], weights=detached[2], counts=detached[3])
             check_values(plain, layout.targets is not None)
         rows = one_member_per_target(rows) if layout.separate else rows
-        used = rows._replace(y=rows.y[..., :0]).used()
+        _, _, root, used = rows._replace(y=rows.y[..., :0]).read()
         errors, y = (
             _residuals(rows._replace(dtype=backend.wide), data.frame),
             backend.cast(rows.y, backend.wide),
@@ -102,6 +102,8 @@ def scores(data: NewData) -> list[Array]:
             used = used & ~xp.isnan(y) if rows.drop else used
             errors, y = xp.where(used, errors, 0.0), xp.where(used, y, 0.0)
         failed = _failed(backend, data.frame)
+        if root is not None:  # where values cannot raise, bad weights and counts show here
+            failed = failed | xp.any(~xp.isfinite(root), axis=-2, keepdims=True)
         errors, w = xp.where(failed, 0.0, errors), rows.precisions(used)
         weight = xp.sum(w, axis=-2, keepdims=True)
         if backend.readable:
