@@ -137,3 +137,9 @@ def test_bad_input(tmp_path):
         fit.evaluate(X, y)
     with pytest.raises(TypeError, match="int, str"):
         fit.save(tmp_path / "fit")
+
+
+def test_groups_with_many_targets(once):
+    group, design = np.repeat([0, 1], 500), np.random.default_rng(0).normal(size=(1000, 3))
+    targets = np.repeat((design[:, 0] * (1 + 2 * group))[:, None], 10_000, axis=1)
+    assert np.allclose(anyols.fit_groups(design, targets, group).coef[:, 0], [[1], [3]])

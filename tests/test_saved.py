@@ -115,6 +115,8 @@ def test_formulas(once):
 
 
 def test_tensors(xp, torch):
+    if xp.name != "torch":
+        pytest.skip("they were on the CPU")
     fit, acc, head = unpickled("torch").values()
     design, target = torch.tensor(X, device="cpu"), torch.tensor(y, device="cpu")
     for found in (fit, acc.update(design[5:], target[5:]).fit()):

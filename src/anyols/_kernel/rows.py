@@ -197,7 +197,8 @@ class Rows(NamedTuple):
         """Run `task` on every block and merge the results in row order."""
         step, workers = self.plan(cost)
         if step >= self.n:
-            return self.visit(task, slice(None)) if self.tick or self.remote else task(self)
+            plain = not (self.tick or self.remote) and self.chosen is None
+            return task(self) if plain else self.visit(task, slice(None))
         spans, small = range(0, self.n, step), self.width <= 128
         return fold_spans(self.backend, spans, partial(self.visit, task), merge, workers, small)
 
