@@ -24,7 +24,7 @@ class Influence(NamedTuple):
 def influence(
     fit: Fit,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     weights: Any = None,
     counts: Any = None,

@@ -1,8 +1,8 @@
 """How the kernel's arrays, all (..., rows, targets), map to the shapes that users see."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from anyols._backend import Array, Backend, DType
 from anyols._kernel.rows import Rows, with_batch
@@ -22,6 +22,16 @@ class Members:
 WINDOWS = Members()
 
 
+class Design(Protocol):
+    """A formula, which makes a fit's arguments from a dataframe."""
+
+    def predictors(self, data: Any, weights: Any) -> tuple[Any, Any]:
+        """X and the weights, for a prediction."""
+
+    def rows(self, data: Any, y: Any, weights: Any, counts: Any, missing: Any) -> tuple[Any, Any, Any, Any]:
+        """X, y, the weights and the counts, for a comparison with y. That may be None."""
+
+
 class Layout(NamedTuple):
     targets: int | None  # the length of y's target axis, if it has one
     lead: int  # 1 with an intercept
@@ -32,7 +42,7 @@ class Layout(NamedTuple):
     features: tuple[str, ...] | None = None  # the names of a dataframe's columns
     target_names: tuple[str, ...] | None = None  # the same for y
     members: Members | None = None
-    design: Callable[[Any], Any] | None = None  # makes a formula's columns from a dataframe
+    design: Design | None = None
 
     def dtype(self, backend: Backend) -> DType:
         return backend.wide if self.double else backend.single

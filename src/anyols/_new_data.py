@@ -37,6 +37,11 @@ def prepare(
     keep: Callable[[Solution], Sequence[Array]] = lambda found: (),
 ) -> NewData:
     """Check X, and y if it is given, against a fit."""
+    if layout.design and y:
+        X, left, weights, counts = layout.design.rows(X, y[0], weights, counts, missing)
+        y = (left,)
+    elif layout.design:
+        X, weights = layout.design.predictors(X, weights)
     home = own = backend_of(found.coef)
     if home is NUMPY:  # a fit on the host follows X, like any other host data
         home = backend_of(X)
@@ -74,7 +79,7 @@ def prepare(
 
 
 def read_X(home: Backend, layout: Layout, value: Any, p: int) -> Array:
-    X, _ = _inputs.read_columns(home, layout.design(value) if layout.design else value, "X", layout.features)
+    X, _ = _inputs.read_columns(home, value, "X", layout.features)
     if (X.shape[-1] if X.ndim > 1 else 1) != p:
         fix = (
             "For a single row pass X[None]."

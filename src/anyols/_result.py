@@ -108,15 +108,15 @@ class Fit:
         data = _new_data.prepare(self._solution, self._layout, X, member=member)
         return data.by_row(_predict.predictions(data))
 
-    def residuals(self, X: Any, y: Any, *, member: Any = None) -> Array:
+    def residuals(self, X: Any, y: Any = None, *, member: Any = None) -> Array:
         """y less the fitted values for X."""
-        data = _new_data.prepare(self._solution, self._layout, X, y, member=member)
+        data = _new_data.prepare(self._solution, self._layout, X, y, missing="drop", member=member)
         return data.by_row(_predict.residuals(data))
 
     def evaluate(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         weights: Any = None,
         counts: Any = None,
@@ -189,6 +189,7 @@ class Fit:
 
     def _columns(self, X: Any) -> Array:
         """X as the array (..., n, p) that the fit sees."""
+        X = self._layout.design.predictors(X, None)[0] if self._layout.design else X
         home = backend_of(X)
         columns = _new_data.read_X(home, self._layout, X, self._solution.x_shift.shape[-1])
         return home.cast(columns, columns.dtype)

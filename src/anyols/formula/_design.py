@@ -58,6 +58,12 @@ class Design:
             raise _missing(f"The formula gives a missing value at row {min(failed)}")
         return design, _in_place(matrix, table.rows)
 
+    def predictors(self, data: Any, weights: Any) -> tuple[Any, Any]:
+        return self(data), weights
+
+    def rows(self, data: Any, y: Any, weights: Any, counts: Any, missing: Any) -> tuple[Any, Any, Any, Any]:
+        return self(data), y, weights, counts
+
     def __call__(self, data: Any) -> Any:
         """The columns for new data. Arrays are taken to be those already."""
         if not isinstance(data, Mapping) and frames.as_table(data, "X") is None:
