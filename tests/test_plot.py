@@ -1,5 +1,7 @@
 """What the plots draw. Values that cite R are from its lm, rstandard and lowess."""
 
+import doctest
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -224,6 +226,36 @@ class TestOnNumpy:
         for draw in (plot.regression, plot.diagnostics):
             with pytest.raises(ValueError, match="index"):
                 draw(fit, data, data.y[::-1], missing="drop")
+
+    def test_a_formula_supplies_y_and_the_weights(self):
+        pandas, _ = pytest.importorskip("pandas"), pytest.importorskip("formulaic")
+        formula = pytest.importorskip("anyols.formula")
+        data = pandas.DataFrame(
+            {"x": [*x, 99], "y": np.exp([*y, 0]), "w": [*np.ones(8), 0]}, list("abcdefghi")
+        )
+        fit = formula.fit("np.log(y) ~ x", data, weights="w")
+        ax = plot.regression(fit, data, weights="w")
+        close(points(ax), columns(x, y))
+        assert ax.get_ylabel() == "np.log(y)"
+        assert set(labels(plot.diagnostics(fit, data, weights="w").axes[3])) == {"a", "b", "h"}
+        for draw in (plot.regression, plot.diagnostics):
+            with pytest.raises(ValueError, match="left side"):
+                draw(fit, data, data.y, weights="w")
+            with pytest.raises(TypeError, match="y is required"):
+                draw(anyols.fit(x, y), x)
+
+    def test_a_dataframe_of_targets_is_read_by_name(self):
+        both = pytest.importorskip("pandas").DataFrame({"u": y, "v": -y})
+        fit, shuffled = anyols.fit(x, both), both[["v", "u"]].assign(note="text")
+        ax = plot.regression(fit, x, shuffled, target=0)
+        close(points(ax), columns(x, y))
+        assert ax.get_ylabel() == "u"
+        close(points(plot.diagnostics(fit, x, shuffled, target=0).axes[0])[:, 1], RESIDUALS)
+
+    def test_the_docstring_examples(self):
+        for function in (plot.regression, plot.diagnostics, plot.coefficients):
+            (examples,) = doctest.DocTestFinder().find(function, globs={})
+            assert doctest.DocTestRunner().run(examples) == (0, 4)
 
     def test_hundreds_of_terms(self):
         rng = np.random.default_rng(0)

@@ -1,19 +1,23 @@
 """Fit a dataframe by an R-style formula, on formulaic. A formula is Python code: run only those you trust."""
 
 import sys
+from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from anyols import _fit
-from anyols._backend import NUMPY, frames, host_codes
+from anyols._backend import frames
 from anyols._cov import HAC, Cluster, labels_of
 from anyols._inputs import drops_missing
 from anyols._result import Fit
-from anyols.formula._columns import Table
-from anyols.formula._design import Design, targets
-from anyols.formula._parsing import has_intercept, roles, sides
+from anyols.formula._arguments import by_position, labels, unlabelled_rows, weighted_rows
+from anyols.formula._design import Design
+from anyols.formula._parsing import Formula
+from anyols.formula._side import Side
+from anyols.formula._table import Table
 
 __all__ = ["fit"]
 
@@ -30,41 +34,75 @@ def fit(
     compute_on: str | None = None,
     progress: bool = False,
 ) -> Fit:
-    """Fit a formula such as "y ~ x + C(g)" on a dataframe, or a dict of columns.
+    """Fit a formula such as "y ~ x + C(g)" by least squares.
 
-    The options are `anyols.fit`'s, and `weights`, `counts` and `Cluster` also take column names. The fit
-    predicts from a dataframe. Names that are not columns are looked up where this function is called.
+    Rows that are left out, for a missing value or a weight of 0, have no part in the levels of a category
+    or in transforms such as `scale`, `poly` and `bs`.
+
+    Parameters
+    ----------
+    formula : str
+        The targets, then ``~``, then the terms. It runs as Python code. A name that is not a column is looked
+        up where this function is called. The formula decides whether there is an intercept.
+    data : dataframe or dict
+        A pandas or Polars dataframe, an Arrow table, or a dict of columns.
+    weights : str or array, optional
+        Precision weights, or the name of their column. Booleans are a mask.
+    counts : str or array, optional
+        How many times each row occurs, or the name of that column.
+    ridge : float, default 0
+        Adds ``ridge * sum(coef**2)`` to the sum of squares.
+    cov : str, Cluster or HAC, default "classical"
+        The covariance for `Fit.summary`, as in `anyols.fit`. A `Cluster` also takes column names.
+    missing : {"raise", "drop"}, default "raise"
+        Whether an incomplete row is an error or is left out. A row is incomplete if a column that the formula
+        uses is missing there, or if a transform gives NaN.
+    compute_on : str, optional
+        A GPU to send the data through, as in `anyols.fit`.
+    progress : bool, default False
+        Whether to show a bar over the rows.
+
+    Returns
+    -------
+    Fit
+        Its methods take a dataframe with the original columns in place of X, and then need no y.
+
+    Raises
+    ------
+    ValueError
+        If the formula cannot be read or evaluated, if a row is incomplete and `missing` is "raise", or if no
+        row is left.
+    TypeError
+        If a column holds numbers or dates as text, or a target holds text.
+
+    Examples
+    --------
+    >>> import anyols.formula
+    >>> data = {"x": [0, 1, 2, 3], "g": ["a", "b", "a", "b"], "y": [1, 13, 5, 17]}
+    >>> fit = anyols.formula.fit("y ~ x + g", data)
+    >>> fit.feature_names, fit.coef.round(6).tolist()
+    (('x', 'g[T.b]'), [2.0, 10.0])
+    >>> fit.predict({"x": [10], "g": ["b"]}).round(6).tolist()
+    [31.0]
     """
     if not isinstance(formula, str):
         raise TypeError(f'formula must be text such as "y ~ x", but it is a {type(formula).__name__}.')
     table, caller, drop = Table(data), sys._getframe(1), drops_missing(missing)
-    left, right = sides(formula, list(table.places))
-    scope = {**caller.f_globals, **caller.f_locals}
-    context = {
-        name: scope[name] for name in (*roles(left), *roles(right)) if name in scope and name not in table
-    }
-    frames.check_indexes({"data": data, "weights": weights, "counts": counts, **labels_of(cov), **context})
-    for name, value in list(context.items()):
-        is_data = isinstance(value, list) or (hasattr(type(value), "shape") and np.ndim(value) > 0)
-        if is_data and len(value) == table.rows:
-            if np.ndim(value) > 1:
-                raise ValueError(
-                    f"The formula's {name} has a row for each row of data. Put its columns in data."
-                )
-            table.local[name] = context.pop(name)
-
-    def by_position(value: Any) -> Any:
-        value = table[value] if isinstance(value, str) else value
-        return value.reset_index(drop=True) if hasattr(value, "reset_index") else value
-
-    weights, counts = by_position(weights), by_position(counts)
-    cov = Cluster(*map(by_position, cov.ways)) if isinstance(cov, Cluster) else cov
-    y = targets(left, table, context)
-    design, X = Design.learn(right, table, context, _unused(y, weights, counts, cov, drop), drop)
+    sides = _sides(formula, table, ChainMap(caller.f_locals, caller.f_globals))
+    frames.check_indexes(
+        {"data": data, "weights": weights, "counts": counts, **labels_of(cov), **table.arrays}
+    )
+    weights, counts = by_position(weights, table), by_position(counts, table)
+    unlabelled = np.zeros(table.length, bool)
+    if isinstance(cov, Cluster):
+        cov = Cluster(*(labels(way, table) for way in cov.ways))
+        unlabelled = unlabelled_rows(cov.ways if drop else (), table.length)
+    weighted = weighted_rows(weights, counts, table.length, drop)
+    design, X, y = Design.learn(formula, sides, table, weighted, unlabelled, drop)
     result = _fit.fit(
         X,
-        y.iloc[:, 0] if y.shape[1] == 1 else y,
-        intercept=has_intercept(right),
+        y,
+        intercept=design.right.intercept,
         weights=weights,
         counts=counts,
         ridge=ridge,
@@ -76,12 +114,10 @@ def fit(
     return replace(result, _layout=result._layout._replace(design=design))
 
 
-def _unused(y: Any, weights: Any, counts: Any, cov: Any, drop: bool) -> Any:
-    """The rows that the fit will leave out whatever X holds. They must bring no levels."""
-    flags = [y.isna().all(axis=1).to_numpy() & drop]
-    for name, value in {"weights": weights, "counts": counts}.items():
-        if value is not None:
-            factors = NUMPY.adopt(value, name)
-            flags.append((factors == 0) | ((factors != factors) & drop))
-    flags += [host_codes(way)[0] < 0 for way in labels_of(cov).values() if drop]
-    return np.any([a for a in flags if a.shape == (len(y),)], axis=0)
+def _sides(text: str, table: Table, variables: Mapping[str, Any]) -> list[Side]:
+    """The right side, and then each target."""
+    formula = Formula(text, table.places)
+    targets = [Side.compile([product], table, variables) for product in formula.left()]
+    used = {name for side in targets for name in side.kinds}
+    right = Side.compile(formula.right([name for name in table.places if name not in used]), table, variables)
+    return [right, *targets]

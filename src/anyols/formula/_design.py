@@ -1,117 +1,165 @@
-"""A formula's columns, made by formulaic, with every row kept in its place."""
+"""A fitted formula, which makes a fit's arguments from a dataframe."""
 
-import importlib
-import types
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from anyols._backend import frames
 from anyols._errors import needs
-from anyols.formula._columns import Table
-from anyols.formula._parsing import has_intercept, roles
+from anyols.formula import _state
+from anyols.formula._arguments import by_position, on_host, weighted_rows
+from anyols.formula._fingerprint import Fingerprint
+from anyols.formula._learning import learn
+from anyols.formula._new_rows import on_fitted_data, on_new_data
+from anyols.formula._outcome import Outcome, usable
+from anyols.formula._side import Side
+from anyols.formula._table import Mask, Table, is_table
+from anyols.formula._terms import distinct
 
 with needs("formula"):
-    import formulaic
     import pandas as pd
-    from formulaic.errors import DataMismatchWarning, FormulaicError
 
 
+@dataclass(eq=False, repr=False)
 class Design:
-    """The right side of a formula, with the levels and other state that it took from the fitted rows."""
+    """Both sides of a formula, with the levels and other state that they took from the fitted rows."""
 
-    def __init__(self, spec: Any, data: Any, context: dict[str, Any]) -> None:
-        self.spec, self.uses, self.columns = spec, roles(spec.formula), list(data)
-        self.categories = [name for name in data if data[name].dtype.kind == "O"]
-        used = {name: value for name, value in context.items() if name in self.uses}
-        # Modules cannot be pickled, so they are kept by name.
-        self.modules = {name: a.__name__ for name, a in used.items() if isinstance(a, types.ModuleType)}
-        self.context = {name: a for name, a in used.items() if name not in self.modules}
+    formula: str
+    right: Side
+    targets: list[Side]
+    fingerprint: Fingerprint | None  # only if the fitted table needs what new data would not get
+    checks_data: bool = True  # whether empty text is missing, and terms that need other rows are refused
+    arrays: Mapping[str, Any] = field(default_factory=dict)  # the caller's own, never copied or pickled
 
     @staticmethod
     def learn(
-        terms: Any, table: Table, context: dict[str, Any], unused: Any, drop: bool
-    ) -> tuple["Design", Any]:
-        """Also returns the columns for `table`, with NaN in the rows that are incomplete or `unused`."""
-        data = table.prepared(roles(terms))
-        if {"Intercept", "1"} & set(data):
-            raise ValueError("A formula cannot use a column named Intercept or 1. Rename it.")
-        nulls = data.isna()
-        incomplete = nulls.any(axis=1).to_numpy() & ~unused
-        if not drop and incomplete.any():
-            row = int(incomplete.argmax())
-            raise _missing(f"data has a missing value at row {row}, column {nulls.iloc[row].idxmax()!r}")
-        if (left_out := unused | incomplete).all():
-            empty = "".join(f" The column {name!r} is empty." for name in data if nulls[name].all())
-            raise ValueError(f"There are no rows to use: none is complete and has a weight above 0.{empty}")
-        kept = data[~left_out] if left_out.any() else data
-        for name in kept.select_dtypes("category"):
-            kept = kept.assign(**{name: kept[name].cat.remove_unused_categories()})
-        matrix, skipped = _evaluate(formulaic.ModelSpec(terms), kept.reset_index(drop=True), context, set())
-        design = Design(matrix.model_spec, data, context)
-        if left_out.any():  # again with all the rows in place, for transforms such as lag
-            data = data.astype(dict.fromkeys(design.categories, object))
-            matrix, skipped = _evaluate(design.spec, data, context, set(np.flatnonzero(unused).tolist()))
-        if not drop and (failed := [row for row in skipped if not unused[row]]):
-            raise _missing(f"The formula gives a missing value at row {min(failed)}")
-        return design, _in_place(matrix, table.rows)
+        formula: str, sides: Sequence[Side], table: Table, weighted: Mask, unlabelled: Mask, drop: bool
+    ) -> tuple["Design", Any, Any]:
+        """Also returns X and y. `sides` are the right side and then the targets."""
+        outcomes = learn(sides, table, weighted & ~unlabelled, drop)
+        fitted = [outcome.parts[0][0] for outcome in outcomes]
+        fingerprint = None
+        if table.arrays or not np.all(fitted) or any(a.needs_other_rows for b in sides for a in b.factors):
+            names = {name for side in sides for name in side.kinds}
+            fingerprint = Fingerprint.of(table, sorted(names), fitted, unlabelled)
+        design = Design(formula, sides[0], list(sides[1:]), fingerprint, arrays=table.arrays)
+        X = outcomes[0].predictors(design.right.names)
+        return design, X, design._y(outcomes[1:], X)
 
     def predictors(self, data: Any, weights: Any) -> tuple[Any, Any]:
-        return self(data), weights
+        """X and the weights, for a prediction. Arrays are taken to be those already."""
+        if not is_table(data):
+            return data, weights
+        frames.check_indexes({"data": data, "weights": weights})
+        table = Table(data, self.checks_data)
+        fitted, everywhere = self._recognise(table, [self.right]), np.ones(table.length, bool)
+        outcome = self._outcome(0, table, everywhere, fitted)
+        if not fitted:
+            outcome.check_refusals(outcome.complete)
+        return outcome.predictors(self.right.names), by_position(weights, table)
 
     def rows(self, data: Any, y: Any, weights: Any, counts: Any, missing: Any) -> tuple[Any, Any, Any, Any]:
-        return self(data), y, weights, counts
+        """X, y, the weights and the counts, for a comparison with y. By default y is the left side."""
+        if y is None and not (is_table(data) and self.targets):
+            reason = "X is an array" if self.targets else "anyols 0.2.0 did not keep the left side"
+            raise TypeError(f"y is required, because {reason}. Pass the values of the formula's left side.")
+        if not is_table(data):
+            return data, y, weights, counts
+        frames.check_indexes({"data": data, "y": y, "weights": weights, "counts": counts})
+        table, drop = Table(data, self.checks_data), missing == "drop"
+        table.arrays.update(self.arrays)
+        if not (fitted := self._recognise(table, [self.right, *self._targets_in(table)])):
+            table.arrays.clear()
+        y, weights, counts = (by_position(value, table) for value in (y, weights, counts))
+        wanted = weighted_rows(weights, counts, table.length, drop)
+        if fitted and drop:
+            wanted &= ~fitted.unpacked(fitted.unlabelled)
 
-    def __call__(self, data: Any) -> Any:
-        """The columns for new data. Arrays are taken to be those already."""
-        if not isinstance(data, Mapping) and frames.as_table(data, "X") is None:
-            return data
-        table = Table(data)
-        if absent := [name for name in self.columns if name not in table]:
-            raise ValueError(f"The data lacks the column {absent[0]!r}, which the formula uses.")
-        prepared = table.prepared({name: self.uses[name] for name in self.columns}, self.categories)
-        for name in set(self.columns) - set(self.categories):
-            if prepared[name].dtype.kind == "O" and self.uses[name] != {"category"}:
-                raise TypeError(
-                    f"The column {name!r} holds text or categories, but the fit had numbers or dates."
-                )
-        modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
-        return _in_place(_evaluate(self.spec, prepared, self.context | modules, set())[0], table.rows)
+        if y is None:
+            targets = [self._outcome(1 + j, table, wanted, fitted) for j in range(len(self.targets))]
+            has_y = [target.complete for target in targets]
+        else:
+            targets, has_y = [], self._check_y(y, table, fitted)
+        right = self._outcome(0, table, wanted & np.any(has_y, axis=0) if drop else wanted, fitted)
+        # residuals takes no weights, so a row that the fit left out and cannot predict is only incomplete.
+        if not (fitted and drop and weights is None and counts is None):
+            for outcome in (right, *targets):
+                if not drop:
+                    outcome.check_complete(wanted)
+                outcome.check_refusals(usable(right, has_y, wanted) & outcome.complete)
+        X = right.predictors(self.right.names)
+        return X, self._y(targets, X) if y is None else y, weights, counts
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _state.to_plain(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_state.from_plain(state), arrays={})
+
+    def _recognise(self, table: Table, sides: Sequence[Side]) -> Fingerprint | None:
+        """The fingerprint, if these sides' columns are the fitted ones."""
+        names = [name for side in sides for name in side.kinds]
+        return self.fingerprint if self.fingerprint and self.fingerprint.matches(table, names) else None
+
+    def _targets_in(self, table: Table) -> list[Side]:
+        return [side for side in self.targets if all(name in table for name in side.kinds)]
+
+    def _outcome(self, place: int, table: Table, wanted: Mask, fitted: Fingerprint | None) -> Outcome:
+        """For the right side, at place 0, or for a target."""
+        side = [self.right, *self.targets][place]
+        if fitted:
+            return on_fitted_data(side, table, wanted, fitted.unpacked(fitted.fitted[place]))
+        return on_new_data(side, table, wanted, self.checks_data)
+
+    def _y(self, outcomes: Sequence[Outcome], X: Any) -> Any:
+        """A series, or a dataframe of several targets."""
+        names = self._target_names
+        # One target of integers leaves the fit in X's precision, and a gap must not change that.
+        float_type = (
+            np.float32 if len(names) == 1 and X.shape[1] and X.dtypes.iloc[0] == np.float32 else float
+        )
+        columns = [
+            outcome.column(j, float_type)
+            for side, outcome in zip(self.targets, outcomes, strict=True)
+            for j in range(len(side.names))
+        ]
+        if len(names) == 1:
+            return pd.Series(columns[0], name=names[0], copy=False)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+
+    @property
+    def _target_names(self) -> list[str]:
+        return distinct([name for side in self.targets for name in side.names])
+
+    def _check_y(self, y: Any, table: Table, fitted: Fingerprint | None) -> list[Mask]:
+        """Refuse a column that the left side transforms. Returns the rows where each target is known."""
+        names = self._target_names
+        given = on_host(y, "y", names if len(names) > 1 else None)
+        given = given[:, None] if given.ndim == 1 else given
+        if given.shape != (table.length, len(names)):  # a batch, or an error that the fit will report
+            return [np.ones(table.length, bool)]
+        for side in self._targets_in(table):
+            if side.factors[0].source.code is None or len(side.names) != 1 or side.names[0] not in names:
+                continue
+            values = given[:, names.index(side.names[0])]
+            for name in side.kinds:
+                if table[name].dtype.kind in "biuf" and _same(values, on_host(table[name], name)):
+                    outcome = self._outcome(1 + self.targets.index(side), table, values == values, fitted)
+                    if not _same(values, on_host(pd.Series(outcome.column(0)), "y")):
+                        raise ValueError(
+                            f"y is the column {name!r}, but the formula's left side is {side.names[0]}. "
+                            "Leave y out, and the left side is evaluated."
+                        )
+        return list((given == given).T)
 
 
-def targets(terms: Any, table: Table, context: dict[str, Any]) -> Any:
-    uses = roles(terms)
-    data = table.prepared(uses)
-    plain = [name for name in data if "term" in uses[name]]
-    if text := [name for name in plain if data[name].dtype.kind == "O"]:
-        raise TypeError(f"The target {text[0]!r} holds text or categories. Convert it to numbers.")
-    if len(plain) == len(terms):
-        return data[plain]
-    spec = formulaic.ModelSpec(terms, na_action="ignore")
-    return _in_place(_evaluate(spec, data, context, set())[0], table.rows)
+# Pickles name this class by its public path, so that the files of this package are free to change.
+Design.__module__ = "anyols.formula"
 
 
-def _evaluate(spec: Any, data: Any, context: dict[str, Any], skipped: set[int]) -> tuple[Any, set[int]]:
-    """The model matrix without the rows to be skipped or with nulls, and all those rows."""
-    try:
-        with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-            matrix = spec.get_model_matrix(data, context=context, drop_rows=skipped)
-    except DataMismatchWarning as warning:
-        levels = str(warning).partition("dataset): ")[2].rpartition(". They")[0]
-        raise ValueError(f"The data has levels that the fit has not seen: {levels:.200}.") from None
-    except FormulaicError as error:
-        raise ValueError(f"The formula cannot be evaluated: {error}") from error
-    return matrix, skipped
-
-
-def _in_place(matrix: Any, n: int) -> Any:
-    """The columns but for the intercept's, with NaN in the rows that were skipped."""
-    constant = ["Intercept"] * has_intercept(matrix.model_spec.formula)
-    columns = pd.DataFrame(matrix.__wrapped__).drop(columns=constant)
-    return columns if len(columns) == n else columns.reindex(range(n))
-
-
-def _missing(problem: str) -> ValueError:
-    return ValueError(f'{problem}. Pass missing="drop" to leave out incomplete rows.')
+def _same(left: Any, right: Any) -> bool:
+    """Wherever both are known, and to the precision of float32."""
+    known = (left == left) & (right == right)
+    return bool(known.any() and np.allclose(left[known], right[known], rtol=1e-6, atol=0))

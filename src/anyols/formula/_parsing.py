@@ -1,9 +1,17 @@
-"""Split a formula into its sides, and find what it does with each name."""
+"""Split a formula into terms and factors.
+
+A factor is a name or a Python expression, such as `g` or `np.log(x)`, and a term is a product of factors.
+formulaic expands the operators between them. It sees each factor as f0, f1 and so on, so no name can
+confuse it.
+"""
 
 import ast
+import functools
+import keyword
 import re
-from collections import defaultdict
-from typing import Any, Literal
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from anyols._errors import needs
 
@@ -11,68 +19,132 @@ with needs("formula"):
     import formulaic
     from formulaic.errors import FormulaicError
 
-# A term of its own; in an interaction; in C(); in a transform of numbers; before a dot; in anything else.
-Role = Literal["term", "interaction", "category", "transform", "attribute", "expression"]
-Roles = dict[str, set[Role]]
-
-_TRANSFORMS = ("bs", "cc", "center", "cr", "cs", "lag", "poly", "scale", "standardize")
+_QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_WORD = re.compile(r"`[^`]*`|[\w.]+")
+_NUMBER_OR_DOT = re.compile(r"[0-9.]+")
 
 
-def sides(formula: str, columns: list[str]) -> tuple[Any, Any]:
-    left, right = _parse(formula, columns)
-    outside = re.sub(r"`[^`]*`", "_", formula).partition("~")[0]
-    while outside != (shorter := re.sub(r"(?<=[\w\]])\([^()]*\)|\{[^{}]*\}|\[[^][]*\]", "_", outside)):
-        outside = shorter
-    if operator := re.search(r"[-*/:^]", outside):
-        raise ValueError(
-            f"The left side has {operator[0]!r}, which in a formula is not arithmetic. Put it inside I(), "
-            "as in I(y - z). Only + may stand between targets."
+class Source(NamedTuple):
+    """A factor as it was written."""
+
+    label: str
+    code: str | None = None  # None if the factor is just the name in `label`
+
+
+class Product(NamedTuple):
+    """A term as it was written. The intercept has no factors."""
+
+    factors: tuple[Source, ...]
+    scale: float = 1  # the 2 of `2:x`
+
+
+class Code:
+    """A Python expression, parsed with an alias for each name in backticks."""
+
+    def __init__(self, text: str) -> None:
+        self.quoted: dict[str, str] = {}  # the name behind each alias
+        self._prefix = "_quoted"
+        while self._prefix in text:
+            self._prefix += "_"
+        self.tree = ast.parse("(" + re.sub(rf"{_QUOTED}|\w+", self._alias, text) + ")", mode="eval").body
+
+    def text(self, node: ast.AST) -> str:
+        """A part of the expression, in one standard spelling."""
+        return re.sub(rf"{self._prefix}\d+", lambda alias: _quote(self.quoted[alias[0]]), ast.unparse(node))
+
+    def _alias(self, match: re.Match[str]) -> str:
+        word = match[0]
+        # Python would respell a name such as µg, and then miss its column.
+        if word[0] in "'\"" or (word[0] != "`" and unicodedata.is_normalized("NFKC", word)):
+            return word
+        alias = f"{self._prefix}{len(self.quoted)}"
+        self.quoted[alias] = word.strip("`")
+        return f" {alias} "
+
+
+class Formula:
+    def __init__(self, text: str, columns: Collection[str]) -> None:
+        self._text, self._aliases = text, dict[Source, str]()
+        self._plain = "".join(
+            f" {self._alias(read_factor(piece, columns))} " if is_factor else piece
+            for piece, is_factor in _pieces(text)
         )
-    if re.search(r"(?<![\w)\]`])\.(?!\w)", formula):  # "." must leave out a target inside a transform too
-        _, right = _parse(formula, [name for name in columns if name not in roles(left)])
-    return left, right
+        left, tilde, _ = self._plain.partition("~")
+        if tilde and (operator := re.search(r"[-*/:^]|(?<!\w)[\d.]+", left)):
+            raise ValueError(
+                f"The left side has {operator[0]!r}, which in a formula is not arithmetic. Put it inside "
+                "I(), as in I(y - z). Only + may stand between targets."
+            )
+        self._targets = [source for source, alias in self._aliases.items() if f" {alias} " in left]
+        if not tilde or not self._targets or "|" in self._plain:
+            raise ValueError(f'The formula must have one part on each side of ~, as in "y ~ x": {text!r}.')
+
+    def left(self) -> list[Product]:
+        return [Product((source,)) for source in self._targets]
+
+    def right(self, others: Sequence[str]) -> list[Product]:
+        """`others` are the columns that a dot stands for."""
+        dot = tuple(self._alias(Source(name)) for name in others) if "." in self._plain else ()
+        sources = {alias: source for source, alias in self._aliases.items()}
+        try:
+            terms = _expand(self._plain, dot)
+        except (FormulaicError, SyntaxError) as error:
+            message = re.sub(r"\bf\d+\b", lambda a: sources[a[0]].label, str(error).partition("\n")[0])
+            raise ValueError(f"The formula cannot be read: {self._text!r}. {message}") from None
+        return [Product(tuple(sources[alias] for alias in aliases), scale) for aliases, scale in terms]
+
+    def _alias(self, source: Source) -> str:
+        # Spellings that share a label are one factor.
+        same = (known for known in self._aliases if known.code and known.label == source.label)
+        source = next(same, source) if source.code else source
+        return self._aliases.setdefault(source, f"f{len(self._aliases)}")
 
 
-def has_intercept(terms: Any) -> bool:
-    return any(str(term) == "1" for term in terms)
-
-
-def roles(terms: Any) -> Roles:
-    found: Roles = defaultdict(set)
-    for term in terms:
-        for factor in term.factors:
-            if factor.eval_method.value == "lookup":
-                found[factor.expr].add("term" if len(term.factors) == 1 else "interaction")
-            elif factor.eval_method.value == "python":
-                _add_roles(factor.expr, found)
-    return dict(found)
-
-
-def _add_roles(expression: str, found: Roles) -> None:
-    quoted = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", expression)
-    for parent in ast.walk(ast.parse(quoted.strip(), mode="eval")):
-        function = getattr(getattr(parent, "func", None), "id", None)
-        for child in ast.iter_child_nodes(parent):
-            name = child.id if isinstance(child, ast.Name) else None
-            if isinstance(child, ast.Call) and getattr(child.func, "id", None) == "Q" and child.args:
-                name = getattr(child.args[0], "value", None)
-            if not isinstance(name, str):
-                continue
-            if isinstance(parent, ast.Attribute):
-                found[name].add("attribute")
-            elif isinstance(parent, ast.Expression) or function in _TRANSFORMS:
-                found[name].add("transform")
-            else:
-                found[name].add("category" if function == "C" else "expression")
-
-
-def _parse(formula: str, columns: list[str]) -> tuple[Any, Any]:
+def read_factor(text: str, columns: Collection[str]) -> Source:
+    # With a dot it is a column such as Sepal.Length, or else Python such as t.dt.year.
+    if re.fullmatch(r"`[^`]*`|\w+", text) or (text in columns and re.fullmatch(r"[\w.]+", text)):
+        return Source(text.strip("`"))
+    text = text[1:-1] if text[0] + text[-1] == "{}" else text
     try:
-        parsed = formulaic.Formula(formula, _context={"__formulaic_variables_available__": columns})
-    except (FormulaicError, SyntaxError) as error:
-        plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-        raise ValueError(f"The formula cannot be read: {plain}") from None
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not all(isinstance(side, formulaic.SimpleFormula) for side in (left, right)) or not len(left or ()):
-        raise ValueError(f'The formula must have one part on each side of ~, as in "y ~ x": {formula!r}.')
-    return left, right
+        code = Code(text)
+    except SyntaxError as error:
+        raise ValueError(f"The formula cannot be read: {text!r} is not Python ({error.msg}).") from None
+    if isinstance(code.tree, ast.Name):
+        return Source(code.quoted.get(code.tree.id, code.tree.id))
+    return Source(code.text(code.tree), text)
+
+
+def _pieces(formula: str) -> Iterator[tuple[str, bool]]:
+    """The formula in order, and whether each piece is a factor."""
+    factor, depth = "", 0
+    for token in [*re.findall(rf"{_QUOTED}|%in%|[\w.]+|.", formula, re.DOTALL), " "]:
+        is_call = token in ("(", "[") and factor and not _NUMBER_OR_DOT.fullmatch(factor)
+        if depth or is_call or token == "{" or _WORD.fullmatch(token):
+            factor += token
+            depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+            continue
+        if factor:
+            yield factor, not _NUMBER_OR_DOT.fullmatch(factor)
+        yield token, False
+        factor = ""
+    if depth:
+        raise ValueError(f"The formula cannot be read: {factor.strip()!r} lacks a closing bracket.")
+
+
+@functools.lru_cache(maxsize=256)
+def _expand(formula: str, dot: tuple[str, ...]) -> list[tuple[list[str], float]]:
+    """The factors and the scale of each term on the right."""
+    terms = []
+    for term in formulaic.Formula(formula, _context={"__formulaic_variables_available__": dot}).rhs:
+        names, scale = [], 1
+        for factor in term.factors:
+            if factor.eval_method.value == "literal":
+                scale *= ast.literal_eval(factor.expr)
+            else:
+                names.append(factor.expr)
+        terms.append((names, float(scale)))
+    return terms
+
+
+def _quote(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"

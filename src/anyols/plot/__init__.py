@@ -5,11 +5,19 @@ from typing import Any, Literal
 import numpy as np
 
 import anyols
-from anyols._backend import frames
 from anyols._errors import needs
 from anyols.plot._diagnostics import diagnostics
 from anyols.plot._drawing import GUIDE, LITERAL, add_note, draw_rows, shorten
-from anyols.plot._reading import check_one_data_set, on_host, read_feature, read_per_row, read_target
+from anyols.plot._reading import (
+    check_one_data_set,
+    on_host,
+    read_data,
+    read_feature,
+    read_per_row,
+    read_target,
+    read_y,
+    target_name,
+)
 
 with needs("plot"):
     import matplotlib.pyplot as plt
@@ -24,7 +32,7 @@ _NAMES = 40  # as many as one axis has room for
 def regression(
     fit: anyols.Fit,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     ax: Axes | None = None,
     feature: int | str = 0,
@@ -38,14 +46,50 @@ def regression(
 
     With several columns, the line holds the others at their means, and the points are partial residuals.
 
-    Args:
-        feature: The name or position of the column on the horizontal axis.
-        target: Which of several targets to draw.
-        weights, counts, missing: As in `anyols.fit`. Rows that it would leave out are not drawn.
+    Parameters
+    ----------
+    fit : Fit
+        One regression, which may have several targets.
+    X : array or dataframe
+        The rows to draw. For a formula's fit, a dataframe with the original columns.
+    y : array or dataframe, optional
+        Their targets. For a formula's fit, leave it out to evaluate the left side.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+    feature : int or str, default 0
+        The position or name of the column on the horizontal axis, among `fit.feature_names`.
+    level : float, default 0.95
+        The confidence level of the band.
+    target : int, optional
+        The position of the target to draw, if there are several.
+    weights, counts : array, optional
+        As in `anyols.fit`, or column names for a formula's fit. Rows where one is 0 are not drawn.
+    missing : {"raise", "drop"}, default "raise"
+        Whether an incomplete row is an error or is not drawn.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the fit is batched, grouped or rolling, if `feature` or `target` picks none, or if the data does
+        not go with the fit.
+    TypeError
+        If `fit` is not a `Fit`, or if it has no formula and `y` is left out.
+
+    Examples
+    --------
+    >>> import anyols.plot
+    >>> x, y = [0, 1, 2, 3], [1, 3, 4, 8]
+    >>> ax = anyols.plot.regression(anyols.fit(x, y), x, y, level=0.9)
+    >>> ax.get_legend_handles_labels()[1]
+    ['Data', 'Fit', '90% confidence band']
     """
-    pick = read_target(fit, target)
-    frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts})
-    column, X = read_feature(fit, feature), fit._columns(X)
+    pick, column = read_target(fit, target), read_feature(fit, feature)
+    fit, X, y, weights, counts, _ = read_data(fit, X, y, weights, counts, missing)
     scores = fit.evaluate(X, y, weights=weights, counts=counts, missing=missing)  # checks the data
     check_one_data_set(fit, scores.mse.ndim)
     residuals = on_host(fit.residuals(X, y))[pick]
@@ -53,7 +97,8 @@ def regression(
     used = np.isfinite(residuals) & (precisions > 0) & (copies > 0)
     if not used.any():
         raise ValueError(f"Target {target} has no rows to draw.")
-    columns = on_host(X) if used.all() else on_host(X)[used]
+    columns = on_host(fit._columns(X))
+    columns = columns if used.all() else columns[used]
     x, shares = columns[:, column], (precisions[used] * copies[used])
     means = shares / shares.sum() @ columns
 
@@ -62,7 +107,7 @@ def regression(
     line = on_host(fit.predict(grid))[pick]
     alone = len(means) == 1
     heights = (
-        on_host(y)[pick][used] if alone else residuals[used] + np.interp(x, along[[0, -1]], line[[0, -1]])
+        read_y(fit, y)[pick][used] if alone else residuals[used] + np.interp(x, along[[0, -1]], line[[0, -1]])
     )
     limits = None if fit._layout.barred else fit.summary().predict_interval(grid, level=level)
 
@@ -76,8 +121,7 @@ def regression(
             lower, upper = (on_host(a)[pick] for a in limits)
             label = f"{100 * level:g}% confidence band"
             ax.fill_between(along, lower, upper, color="C3", alpha=0.2, linewidth=0, label=label)
-    name = getattr(y, "name", None)
-    name = name if name and isinstance(name, str) else "y" if target is None else f"y{target}"
+    name = target_name(fit, y, target)
     ax.set_xlabel(fit.feature_names[column], **LITERAL)
     ax.set_ylabel(name if alone else f"{name}, with the other columns at their means", **LITERAL)
     return ax
@@ -93,11 +137,40 @@ def coefficients(
 ) -> Axes:
     """Draw the slopes with their confidence intervals, in order from the top. A ridge fit has no intervals.
 
-    Of more than 40 terms, all are drawn, and those with the largest |t| are named, as room allows.
+    Of more than 40 terms, all are drawn, and those with the largest absolute t are named, as room allows.
 
-    Args:
-        intercept: Whether to draw the intercept too, if there is one. It often dwarfs the slopes.
-        target: Which of several targets to draw.
+    Parameters
+    ----------
+    fit : Fit
+        One regression, which may have several targets.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+    level : float, default 0.95
+        The confidence level of the intervals.
+    intercept : bool, default False
+        Whether to draw the intercept too, if there is one. It often dwarfs the slopes.
+    target : int, optional
+        The position of the target to draw, if there are several.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the fit is batched, grouped or rolling, if `target` picks none, or if there is nothing to draw.
+    TypeError
+        If `fit` is not a `Fit`.
+
+    Examples
+    --------
+    >>> import anyols.plot
+    >>> fit = anyols.fit([0, 1, 2, 3], [1, 3, 4, 8])
+    >>> ax = anyols.plot.coefficients(fit, intercept=True)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['Intercept', 'x0']
     """
     pick = read_target(fit, target)
     names, estimates, estimable = fit.feature_names, on_host(fit.coef)[pick], on_host(fit.estimable)[pick] > 0

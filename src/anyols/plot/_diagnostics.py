@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 
 import anyols
-from anyols._backend import frames
 from anyols._errors import needs
 from anyols.plot._drawing import GUIDE, MANY, draw_rows, most_extreme, name_points, to_unit
-from anyols.plot._reading import Values, check_one_data_set, on_host, read_per_row, read_target
+from anyols.plot._reading import Values, check_one_data_set, on_host, read_data, read_per_row, read_target
 
 with needs("plot"):
     import matplotlib.pyplot as plt
@@ -22,7 +21,7 @@ with needs("plot"):
 def diagnostics(
     fit: anyols.Fit,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     axes: Sequence[Axes] | Values | None = None,
     target: int | None = None,
@@ -32,16 +31,48 @@ def diagnostics(
 ) -> Figure:
     """Draw the four panels of R's `plot(lm(...))`, each with its three most extreme rows labelled.
 
-    Args:
-        axes: Four Axes, in any shape.
-        target: Which of several targets to draw.
-        weights, counts, missing: Those that the fit had.
+    Parameters
+    ----------
+    fit : Fit
+        One regression without ridge, which may have several targets.
+    X : array or dataframe
+        The rows that were fitted. For a formula's fit, the dataframe.
+    y : array or dataframe, optional
+        Their targets. For a formula's fit, leave it out to evaluate the left side.
+    axes : four Axes, optional
+        Where to draw, in any shape. By default, in a new figure.
+    target : int, optional
+        The position of the target to draw, if there are several.
+    weights, counts : array, optional
+        Those that the fit had. For a formula's fit they may be column names.
+    missing : {"raise", "drop"}, default "raise"
+        What the fit had.
+
+    Returns
+    -------
+    Figure
+        The figure that holds the panels.
+
+    Raises
+    ------
+    ValueError
+        If the fit is batched, grouped or rolling or has ridge, if the data does not reproduce it, or if it
+        passes through every row.
+    TypeError
+        If `fit` is not a `Fit`, or if it has no formula and `y` is left out.
+
+    Examples
+    --------
+    >>> import anyols.plot
+    >>> x, y = [0, 1, 2, 3, 4], [1, 3, 4, 8, 9]
+    >>> figure = anyols.plot.diagnostics(anyols.fit(x, y), x, y)
+    >>> [ax.get_title() for ax in figure.axes]
+    ['Residuals vs fitted', 'Normal Q-Q', 'Scale-location', 'Residuals vs leverage']
     """
     pick = read_target(fit, target)
     if axes is not None and np.size(np.asarray(axes)) != 4:
         raise ValueError(f"axes must hold four Axes, but it has {np.size(np.asarray(axes))}.")
-    frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts})
-    X = fit._columns(X)
+    fit, X, y, weights, counts, row_names = read_data(fit, X, y, weights, counts, missing)
     influence = anyols.influence(fit, X, y, weights=weights, counts=counts, missing=missing)
     check_one_data_set(fit, influence.leverage.ndim - 1)
     residuals, fitted, leverage, cooks, sigma, rank = (
@@ -59,7 +90,7 @@ def diagnostics(
     leverage, cooks = leverage[known], cooks[known]
     standardized = residuals[known] / sigma * np.sqrt(precisions[known] / (1 - leverage))
     size = np.abs(standardized)
-    names = y.index if hasattr(y, "iloc") else range(len(residuals))
+    names = range(len(residuals)) if row_names is None else row_names
 
     def panel(ax: Axes, rows: Values, x: Values, heights: Values, extremity: Values) -> None:
         extreme = most_extreme(extremity)

@@ -1,15 +1,55 @@
 """Check a plot's arguments, and bring their values to the host."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import anyols
-from anyols._backend import backend_of
+from anyols._backend import backend_of, frames
 
 Values = NDArray[Any]
+
+
+class Data(NamedTuple):
+    """A plot's arguments, as they would be for a fit without a formula."""
+
+    fit: anyols.Fit
+    X: Any
+    y: Any
+    weights: Any
+    counts: Any
+    row_names: Sequence[Any] | None  # from a pandas index
+
+
+def read_data(fit: anyols.Fit, X: Any, y: Any, weights: Any, counts: Any, missing: str) -> Data:
+    frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts})
+    labelled = X if y is None else y
+    row_names = labelled.index if frames.is_pandas(labelled) else None
+    if design := fit._layout.design:
+        X, y, weights, counts = design.rows(X, y, weights, counts, missing)
+        fit = replace(fit, _layout=fit._layout._replace(design=None))
+    elif y is None:
+        raise TypeError("y is required, unless the fit has a formula.")
+    return Data(fit, X, y, weights, counts, row_names)
+
+
+def read_y(fit: anyols.Fit, y: Any) -> Values:
+    """Of a dataframe, the fit's targets are taken by name."""
+    if (table := frames.as_table(y, "y")) is None:
+        return on_host(y)
+    names = fit._layout.target_names
+    return on_host(frames.numbers(frames.selected(table, names, "y") if names else table, "y"))
+
+
+def target_name(fit: anyols.Fit, y: Any, target: int | None) -> str:
+    if names := fit._layout.target_names:
+        return names[target or 0]
+    name = getattr(y, "name", None)
+    return name if name and isinstance(name, str) else "y" if target is None else f"y{target}"
 
 
 def on_host(value: Any) -> Values:

@@ -1,0 +1,60 @@
+"""The arguments that go with a table's rows: y, weights, counts and cluster labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anyols._backend import NUMPY, frames, host_codes
+from anyols._errors import needs
+from anyols.formula._table import Mask, Table
+
+with needs("formula"):
+    import pandas as pd
+
+
+def by_position(value: Any, table: Table) -> Any:
+    """A column if `value` names one. A pandas index is dropped, so it must have been checked."""
+    if isinstance(value, str):
+        return table[value]
+    return value.reset_index(drop=True) if frames.is_pandas(value) else value
+
+
+def labels(way: Any, table: Table) -> Any:
+    """Cluster labels. A named column becomes its codes, with NaN for null."""
+    if not isinstance(way, str):
+        return by_position(way, table)
+    codes = pd.factorize(table[way])[0]
+    return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
+
+
+def weighted_rows(weights: Any, counts: Any, length: int, drop: bool) -> Mask:
+    """The rows that have a weight and a count. Bad values and shapes are left for the fit to report."""
+    rows = np.ones(length, bool)
+    for name, value in {"weights": weights, "counts": counts}.items():
+        if value is not None:
+            numbers = on_host(value, name)
+            rows &= ~_in_every_member((numbers == 0) | ((numbers != numbers) & drop), length)
+    return rows
+
+
+def unlabelled_rows(ways: Sequence[Any], length: int) -> Mask:
+    rows = np.zeros(length, bool)
+    for way in ways:
+        rows |= _in_every_member(host_codes(way)[0] < 0, length)
+    return rows
+
+
+def on_host(value: Any, name: str, columns: Sequence[str] | None = None) -> NDArray[Any]:
+    """As a NumPy array. Of a dataframe, `columns` are taken by name."""
+    if (table := frames.as_table(value, name)) is not None:
+        value = frames.numbers(frames.selected(table, columns, name) if columns else table, name)
+    return np.asarray(NUMPY.adopt(value, name))
+
+
+def _in_every_member(flags: Mask, length: int) -> Mask:
+    """Weights and labels may have batch axes before that of the rows."""
+    if flags.shape[-1:] != (length,):
+        return np.zeros(length, bool)
+    return np.asarray(flags.all(axis=tuple(range(flags.ndim - 1))))
