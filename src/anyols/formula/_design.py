@@ -43,7 +43,9 @@ class Design:
         fingerprint = None
         if table.arrays or not np.all(fitted) or any(a.needs_other_rows for b in sides for a in b.factors):
             names = {name for side in sides for name in side.kinds}
-            fingerprint = Fingerprint.of(table, sorted(names), fitted, unlabelled)
+            fingerprint = Fingerprint.of(
+                table, sorted(names), fitted, [a.complete for a in outcomes], unlabelled
+            )
         design = Design(formula, sides[0], list(sides[1:]), fingerprint, arrays=table.arrays)
         X = outcomes[0].predictors(design.right.names)
         return design, X, design._y(outcomes[1:], X)
@@ -110,24 +112,25 @@ class Design:
         """For the right side, at place 0, or for a target."""
         side = [self.right, *self.targets][place]
         if fitted:
-            return on_fitted_data(side, table, wanted, fitted.unpacked(fitted.fitted[place]))
+            used, complete = (fitted.unpacked(masks[place]) for masks in (fitted.used, fitted.complete))
+            return on_fitted_data(side, table, wanted, used, complete)
         return on_new_data(side, table, wanted, self.checks_data)
 
     def _y(self, outcomes: Sequence[Outcome], X: Any) -> Any:
         """A series, or a dataframe of several targets."""
         names = self._target_names
-        # One target of integers leaves the fit in X's precision, and a gap must not change that.
-        float_type = (
-            np.float32 if len(names) == 1 and X.shape[1] and X.dtypes.iloc[0] == np.float32 else float
-        )
         columns = [
-            outcome.column(j, float_type)
+            outcome.column(j)
             for side, outcome in zip(self.targets, outcomes, strict=True)
             for j in range(len(side.names))
         ]
-        if len(names) == 1:
-            return pd.Series(columns[0], name=names[0], copy=False)
-        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+        if len(names) > 1:
+            return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+        y = pd.Series(columns[0], name=names[0], copy=False)
+        # Where X shows the gaps too, integers can stay integers, which leave the fit in X's precision.
+        if isinstance(y.dtype, np.dtype) or not X.shape[1] or X.iloc[:, 0][y.isna()].notna().any():
+            return y
+        return y.fillna(0).astype(y.dtype.numpy_dtype)
 
     @property
     def _target_names(self) -> list[str]:

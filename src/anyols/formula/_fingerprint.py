@@ -12,13 +12,18 @@ from anyols.formula._table import Mask, Table
 class Fingerprint(NamedTuple):
     length: int
     columns: dict[str, bytes]  # a hash of each that the formula uses
-    fitted: list[bytes]  # the rows that the right side used, then each target
+    used: list[bytes]  # the rows that the right side used, then each target
+    complete: list[bytes]  # the same for the rows where it found no missing value
     unlabelled: bytes  # the rows that were left out for a null cluster label
 
     @staticmethod
-    def of(table: Table, names: Iterable[str], fitted: Iterable[Mask], unlabelled: Mask) -> "Fingerprint":
+    def of(
+        table: Table, names: Iterable[str], used: Iterable[Mask], complete: Iterable[Mask], unlabelled: Mask
+    ) -> "Fingerprint":
         hashes = {name: table.fingerprint(name) for name in names}
-        return Fingerprint(table.length, hashes, [_packed(rows) for rows in fitted], _packed(unlabelled))
+        return Fingerprint(
+            table.length, hashes, [*map(_packed, used)], [*map(_packed, complete)], _packed(unlabelled)
+        )
 
     def matches(self, table: Table, names: Iterable[str]) -> bool:
         return table.length == self.length and all(

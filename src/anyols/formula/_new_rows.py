@@ -15,13 +15,15 @@ def on_new_data(side: Side, table: Table, wanted: Mask, checks_rows: bool) -> Ou
     return outcome
 
 
-def on_fitted_data(side: Side, table: Table, wanted: Mask, fitted_rows: Mask) -> Outcome:
-    """The fitted rows get the values that they had in the fit. The others may hold anything."""
+def on_fitted_data(side: Side, table: Table, wanted: Mask, used: Mask, complete: Mask) -> Outcome:
+    """The rows that the fit `used` get the values that they had then. The others may hold anything."""
     outcome = side.begin(table)
-    _add_rows(side, table, fitted_rows, outcome, checks_rows=False)
-    others = wanted & outcome.complete & ~fitted_rows
+    outcome.add_gaps(~complete, "The formula gives", "as it did in the fit")
+    _add_rows(side, table, used, outcome, checks_rows=False)
+    others = wanted & outcome.complete & ~used
     if factor := next((a for a in side.factors if a.needs_other_rows and not a.sees_all_rows), None):
         outcome.refusals.append((others, _refusal(factor)))
+        return outcome
     try:
         _add_rows(side, table, others, outcome, checks_rows=False)
     except (TypeError, ValueError) as error:  # raised later, if one of these rows turns out to be needed

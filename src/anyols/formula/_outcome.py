@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from anyols._errors import needs
 from anyols.formula._table import Mask, is_long
@@ -55,19 +55,16 @@ class Outcome:
             self._write(j, target, np.nan)
         return pd.DataFrame(matrix.T, columns=names, copy=False)
 
-    def column(self, place: int, float_type: DTypeLike = np.float64) -> Any:
-        """One column for all the rows. Small integers with gaps become `float_type`; none is rounded."""
-        pieces = [part[place] for _, part in self.parts]
-        if len(pieces) == 1 and len(pieces[0]) == len(self.complete):
+    def column(self, place: int) -> Any:
+        """One column for all the rows. Integers and booleans with gaps are nullable, so none is rounded."""
+        pieces, length = [part[place] for _, part in self.parts], len(self.complete)
+        if len(pieces) == 1 and len(pieces[0]) == length:
             return pieces[0]
-        dtype = np.result_type(*pieces) if pieces else np.dtype(float)
-        if dtype.kind != "f" and any(map(is_long, pieces)):
-            gaps = ~np.any([rows for rows, _ in self.parts], axis=0)
-            return pd.arrays.IntegerArray(self._write(place, np.empty(len(gaps), dtype), 0), gaps)
-        if dtype.kind != "f":
-            small = all(np.abs(piece, dtype=float).max(initial=0) <= 2**24 for piece in pieces)
-            dtype = np.dtype(float_type if small else float)
-        return self._write(place, np.empty(len(self.complete), dtype), np.nan)
+        dtype = np.result_type(np.uint8, *pieces) if pieces else np.dtype(float)
+        if dtype.kind == "f":
+            return self._write(place, np.empty(length, dtype), np.nan)
+        gaps = ~np.any([rows for rows, _ in self.parts], axis=0)
+        return pd.arrays.IntegerArray(self._write(place, np.empty(length, dtype), 0), gaps)
 
     def _write(self, place: int, target: NDArray[Any], filler: float) -> NDArray[Any]:
         if len(self.parts) == 1 and len(whole := self.parts[0][1][place]) == len(target):

@@ -30,7 +30,7 @@ class Numbers(NamedTuple):
         return self.redundant is not None
 
     def gaps(self) -> Mask:
-        return functools.reduce(operator.or_, (values != values for _, values in self.columns))
+        return np.asarray(functools.reduce(operator.or_, (values != values for _, values in self.columns)))
 
     def take(self, rows: NDArray[Any]) -> "Numbers":
         return self._replace(columns=[(suffix, values[rows]) for suffix, values in self.columns])
