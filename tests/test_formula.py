@@ -6,6 +6,7 @@ import pickle
 import pickletools
 import time
 from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -283,10 +284,13 @@ def test_names_that_formulaic_would_confuse(fit):
 
 
 def test_variables_named_like_columns_and_transforms(fit):
-    C, I, contr, degree = 1.0, len, "text", 2  # noqa: E741, F841
+    from math import log  # noqa: F401
+
+    C, I, contr, Sum, degree = 1.0, len, "text", 7, 2  # noqa: E741, F841
     data = pd.DataFrame({"k": [1, 1, 2, 2], "C": [5, 6, 7, 9], "np": 1, "degree": nan, "y": STEP})
     assert fit("y ~ C(k)", data).summary().estimate == pytest.approx([1, 10])
     assert fit("y ~ C(I(np.abs(k * np)), contr.sum)", data).summary().estimate == pytest.approx([6, -5])
+    assert fit("y ~ C(log(k), Sum)", data).summary().estimate == pytest.approx([6, -5])
     assert fit("y ~ poly(C, degree)", data).nobs == 4
     dated = {"time": YEARS, "date": YEARS, "y": [0, 1, 2]}
     assert {time.__name__, date.__name__} <= set(dated)
@@ -313,6 +317,8 @@ def test_terms_that_depend_on_other_rows(fit):
             with pytest.raises(ValueError, match="depends on other rows") as error:
                 result.predict(rows)
             assert term in str(error.value)
+    with pytest.raises(ValueError, match="depends on other rows"):
+        fit("y ~ np.arange(8)", DATA).predict(DATA[::-1])
     harmless_so_far = fit("y ~ trimmed(x)", DATA)
     assert harmless_so_far.predict({"x": [1, 2]}) == pytest.approx([3, 5])
     with pytest.raises(ValueError, match=r"trimmed\(x\) depends on other rows"):
@@ -369,6 +375,13 @@ def test_long_integers_keep_their_digits(fit, term):
     for data in (columns, pl.DataFrame(columns), pa.table(columns), pl.DataFrame(columns)[:8]):
         assert fit(f"y ~ {term} + z", data, missing="drop").coef == pytest.approx([2, 3])
         assert fit(f"{term} ~ y + z", data, missing="drop").coef == pytest.approx([21 / 44, -63 / 44])
+
+
+@pytest.mark.parametrize("first", [2**60, 2**70, Decimal(2**60)])
+def test_long_ids_stay_distinct(fit, first):
+    data = DATA.assign(id=pd.Series([first + firm for firm in DATA.firm.tolist()], dtype=object))
+    assert fit("y ~ C(id)", data).coef == pytest.approx([28 / 3, 32 / 3])
+    assert fit("y ~ x", data, cov=anyols.Cluster("id")).summary().df == 2
 
 
 def test_float32_stays_float32(fit):

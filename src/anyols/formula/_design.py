@@ -103,7 +103,8 @@ class Design:
     def _recognise(self, table: Table, sides: Sequence[Side]) -> Fingerprint | None:
         """The fingerprint, if these sides' columns are the fitted ones."""
         names = [name for side in sides for name in side.kinds]
-        return self.fingerprint if self.fingerprint and self.fingerprint.matches(table, names) else None
+        matches = names and self.fingerprint and self.fingerprint.matches(table, names)
+        return self.fingerprint if matches else None
 
     def _targets_in(self, table: Table) -> list[Side]:
         return [side for side in self.targets if all(name in table for name in side.kinds)]
@@ -138,7 +139,8 @@ class Design:
 
     def _check_y(self, y: Any, table: Table, fitted: Fingerprint | None) -> list[Mask]:
         """Refuse a column that the left side transforms. Returns the rows where each target is known."""
-        names = self._target_names
+        if not (names := self._target_names):  # pickled by 0.2.0
+            return [np.ones(table.length, bool)]
         given = on_host(y, "y", names if len(names) > 1 else None)
         given = given[:, None] if given.ndim == 1 else given
         if given.shape != (table.length, len(names)):  # a batch, or an error that the fit will report

@@ -62,6 +62,8 @@ def conform(values: Series, kind: Kind | None, roles: set[Role]) -> Series:
     values = _periods_as_dates(values, roles if kind else {"factor"})
     if kind is not None:
         values = _as_kind(values, kind)
+    if values.dtype == object and (kind or _kind_of(values)).name == "numbers" and roles != {"category"}:
+        return values.astype(float)  # integers beyond 64 bits
     if values.dtype.kind in "mM":  # always in one unit, so that new data means the same
         return seconds(values) if roles & _AS_NUMBERS else values.dt.as_unit("us")
     return values
@@ -103,7 +105,8 @@ def _kind_of(values: Series) -> Kind:
         return Kind("booleans" if dtype.kind == "b" else "numbers")
     if dtype.kind in "mM":
         return Kind("dates", values.dt.tz) if dtype.kind == "M" else Kind("durations")
-    return Kind("text" if pd.api.types.infer_dtype(values) == "string" else "objects")
+    entries = pd.api.types.infer_dtype(values)
+    return Kind("text" if entries == "string" else "numbers" if entries == "integer" else "objects")
 
 
 def _periods_as_dates(values: Series, roles: set[Role]) -> Series:

@@ -12,7 +12,7 @@ def learn(sides: Sequence[Side], table: Table, weighted: Mask, drop: bool) -> li
     outcomes = [side.begin(table) for side in sides]
     # A transform may give NaN, as a log does. A second pass then leaves those rows out of every state.
     for _ in range(2):
-        rows = _rows_of_each(sides, outcomes, table, weighted, drop)
+        rows = _rows_of_each(outcomes, weighted, drop)
         results = [
             side.compute(table, own, outcome, learning=True)
             for side, own, outcome in zip(sides, rows, outcomes, strict=True)
@@ -40,16 +40,14 @@ def learn(sides: Sequence[Side], table: Table, weighted: Mask, drop: bool) -> li
     return outcomes
 
 
-def _rows_of_each(
-    sides: Sequence[Side], outcomes: Sequence[Outcome], table: Table, weighted: Mask, drop: bool
-) -> list[Mask]:
+def _rows_of_each(outcomes: Sequence[Outcome], weighted: Mask, drop: bool) -> list[Mask]:
     if not drop:
         for outcome in outcomes:
             outcome.check_complete(weighted)
     right, *targets = outcomes
     kept = usable(right, [target.complete for target in targets], weighted)
     if not kept.any():
-        empty = [name for side in sides for name in side.kinds if table.length and table.missing(name).all()]
-        reason = f" The column {empty[0]!r} is empty." if empty else ""
+        gaps = [(count, place) for outcome in outcomes for place, count in outcome.gap_counts().items()]
+        reason = " The {1} has {0:,} missing values.".format(*max(gaps)) if gaps else ""
         raise ValueError(f"There are no rows to use: none is complete and has a weight above 0.{reason}")
     return [kept & outcome.complete for outcome in outcomes]

@@ -62,15 +62,12 @@ class Scope:
         if name in self._columns:
             return COLUMN
         if name not in self._variables:
-            raise ValueError(
-                f"The formula uses {name!r}, which is neither a column of data nor one of your variables."
-            )
-        value = self._variables[name]
-        shape = (len(value),) if isinstance(value, list) else hasattr(type(value), "shape") and value.shape
+            raise ValueError(f"{name!r} is neither a column of data nor one of your variables.")
+        shape = _shape(value := self._variables[name])
         if not shape or shape[0] != self._length:
             return self._variable(name)
         if len(shape) > 1:
-            raise ValueError(f"The formula's {name} has a row for each row of data. Put its columns in data.")
+            raise ValueError(f"{name} has a row for each row of data. Put its columns in data.")
         self.arrays[name] = value
         return COLUMN
 
@@ -83,12 +80,17 @@ class Scope:
     def function(self, name: str) -> Any:
         """For a name that is called. C and I are part of the grammar, so nothing replaces them."""
         value = self._variables.get(name)
-        if callable(value) and name not in ("C", "I") and value is not TRANSFORMS.get(name):
+        library = str(getattr(value, "__module__", "")).partition(".")[0]
+        # What these libraries have under a transform's name means the same, but does not work here.
+        is_namesake = name in BUILT_IN and library in ("formulaic", "math", "patsy")
+        if callable(value) and name not in ("C", "I") and not is_namesake:
             return self._variable(name)
         return self._built_in(name)
 
     def option(self, name: str) -> Any:
         """For an option of a transform, such as the degree in `poly(x, degree)`."""
+        if isinstance(BUILT_IN.get(name), type):  # contrasts, as in C(g, Sum)
+            return self.function(name)
         return self._variable(name) if name in self._variables else self._built_in(name)
 
     def owner(self, name: str, attribute: str) -> Any:
@@ -107,6 +109,12 @@ class Scope:
         if name in BUILT_IN:
             return BUILT_IN[name]
         return getattr(builtins, name) if hasattr(builtins, name) else self.data(name)
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if hasattr(type(value), "shape"):
+        return tuple(value.shape)
+    return (len(value),) if isinstance(value, list) or hasattr(type(value), "null_count") else ()  # Arrow's
 
 
 def _is_namespace_of(value: Any, attribute: str) -> bool:

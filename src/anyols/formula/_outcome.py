@@ -27,6 +27,10 @@ class Outcome:
             self.complete = self.complete & ~rows
             self._gaps.append((rows, problem, place))
 
+    def gap_counts(self) -> dict[str, int]:
+        """For each column or term that has some."""
+        return {place: int(np.count_nonzero(rows)) for rows, _, place in self._gaps}
+
     def check_refusals(self, needed: Mask) -> None:
         for rows, error in self.refusals:
             if (rows & needed).any():

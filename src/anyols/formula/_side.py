@@ -94,7 +94,9 @@ class Side:
             else:
                 inputs = Inputs(columns, np.ones(np.count_nonzero(rows), bool))
             computed = factor.compute(expression, inputs)
-            outcome.add_gaps(spread(computed.missing, rows), "The formula gives", f"in {factor.source.label}")
+            outcome.add_gaps(
+                spread(computed.missing, rows), "The formula gives", f"term {factor.source.label}"
+            )
             results.append(computed)
         return results
 

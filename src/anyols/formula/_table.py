@@ -62,12 +62,14 @@ class Table:
     def fingerprint(self, name: str) -> bytes:
         """A hash, by which to know a column again without keeping it."""
         values = self[name]
-        if isinstance(values.dtype, np.dtype) and values.dtype != object:
-            return hashlib.sha256(np.ascontiguousarray(values).view(np.uint8).data).digest()
-        hashable = values.dtype != object or pd.api.types.infer_dtype(values) == "string"
-        codes, distinct = pd.factorize(values if hashable else values.map(repr))
-        listed = repr(distinct.tolist()) if distinct.dtype.kind != "M" else distinct.asi8.data.hex()
-        return hashlib.sha256(codes.tobytes() + listed.encode()).digest()
+        if values.dtype.kind in "biufmM":
+            known = values.array.asi8 if values.dtype.kind in "mM" else standard(values.dropna())
+            parts = [np.ascontiguousarray(known).data, np.packbits(self.missing(name)).data]
+        else:
+            hashable = values.dtype != object or pd.api.types.infer_dtype(values) == "string"
+            codes, distinct = pd.factorize(values if hashable else values.map(repr))
+            parts = [codes.data, memoryview(repr(distinct.tolist()).encode())]
+        return b"".join(hashlib.sha256(part).digest()[:8] for part in parts)
 
     def _raw(self, name: str) -> Series:
         if name not in self:
@@ -131,6 +133,11 @@ def is_long(values: Any) -> bool:
     return bool(known.max(initial=0) > 2**53 or known.min(initial=0) < -(2**53))
 
 
+def _are_long_integers(decimals: Series) -> bool:
+    """Databases give long ids as decimals."""
+    return all(a.is_finite() and a == int(a) for a in decimals) and max(map(abs, decimals)) > 2**53
+
+
 def _from_dict(data: Mapping[Any, Any]) -> Any:
     def readable(column: Any) -> Any:
         is_foreign = not frames.is_pandas(column) and frames.as_table(column, "A column") is not None
@@ -147,8 +154,10 @@ def _from_objects(values: Series) -> Series:
     kind = pd.api.types.infer_dtype(known)  # NaT would have passed for a date
     if kind == "boolean":
         return known.astype("boolean").reindex(values.index)
-    if kind == "integer" and (dtype := np.array(known.tolist()).dtype).kind in "iu":
-        return known.astype(dtype).convert_dtypes().reindex(values.index)
+    if kind == "integer" or (kind == "decimal" and _are_long_integers(known)):
+        integers = pd.Series([int(entry) for entry in known], known.index, name=values.name)
+        # Beyond 64 bits they stay objects, which still tell one id from another.
+        return (integers if integers.dtype == object else integers.convert_dtypes()).reindex(values.index)
     if kind in ("date", "datetime", "datetime64"):
         zones = {getattr(entry, "tzinfo", None) for entry in known}
         return pd.to_datetime(known, utc=len(zones) > 1).reindex(values.index)
