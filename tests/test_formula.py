@@ -317,8 +317,10 @@ def test_terms_that_depend_on_other_rows(fit):
             with pytest.raises(ValueError, match="depends on other rows") as error:
                 result.predict(rows)
             assert term in str(error.value)
-    with pytest.raises(ValueError, match="depends on other rows"):
-        fit("y ~ np.arange(8)", DATA).predict(DATA[::-1])
+    for formula in ("y ~ np.arange(8)", "y ~ C(g, contr.treatment(g.iloc[0]))"):
+        with pytest.raises(ValueError, match="depends on other rows"):
+            fit(formula, DATA).predict(DATA[::-1])
+    assert fit("y ~ C(g, levels=g.unique())", DATA).predict({"g": list("cab")}) == pytest.approx([5, 9, 9])
     harmless_so_far = fit("y ~ trimmed(x)", DATA)
     assert harmless_so_far.predict({"x": [1, 2]}) == pytest.approx([3, 5])
     with pytest.raises(ValueError, match=r"trimmed\(x\) depends on other rows"):
@@ -437,6 +439,25 @@ def test_the_callers_arrays_serve_only_the_fitted_frame(fit):
     vector[0] = 5
     with pytest.raises(ValueError, match="lacks the column 'vector'"):
         result.evaluate(DATA)
+
+
+def test_a_pickle_of_0_2_0_keeps_its_columns(fit):
+    """That release took exp10 as a tenth power, + on booleans as "or", and empty text as a level."""
+    import formulaic
+
+    data = DATA.assign(a=x > 2, b=z > 0, g=DATA.g.replace("c", ""), **{"x 1": x})
+    right = "exp10(x) + I(a + b) + C(g, contr.sum):scale(`x 1`) + lag(x) + x.rank() + hashed(g, 2) + 2:z"
+    old = formulaic.model_matrix(right, data, na_action="ignore")
+    columns = ["x", "a", "b", "g", "x 1", "z"]
+    state = {"spec": old.model_spec, "uses": {"exp10"}, "columns": columns, "categories": ["g"]}
+    design = anyols.formula.Design.__new__(anyols.formula.Design)
+    design.__setstate__(state | {"modules": {}, "context": {}})
+    found = pickle.loads(pickle.dumps(design)).predictors(data[2:], None)[0]
+    expected = pd.DataFrame(old.model_spec.get_model_matrix(data[2:])).drop(columns="Intercept")
+    assert list(found) == list(expected)
+    assert found[1:].to_numpy() == pytest.approx(expected[1:].to_numpy(float))
+    with pytest.raises(TypeError, match="did not keep the left side"):
+        design.rows(data, None, None, None, "drop")
 
 
 def test_a_pickle_holds_plain_data_and_no_rows(fit):

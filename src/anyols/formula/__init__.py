@@ -1,4 +1,14 @@
-"""Fit a dataframe by an R-style formula, on formulaic. A formula is Python code: run only those you trust."""
+"""Fit a dataframe by an R-style formula. A formula is Python code: run only those you trust.
+
+formulaic supplies the grammar, the transforms and the contrasts. The factors are evaluated here:
+
+1. `_parsing` splits the text into terms and factors, and `_expression` compiles each factor into steps.
+2. `_table` and `_kinds` read the columns, and `_evaluation` runs the steps on them, noting every gap.
+3. `_learning` finds the rows that the fit uses, and takes all levels and states from those alone.
+4. `_terms` multiplies the factors into columns, and `_outcome` puts each row back in its place.
+
+The fit keeps a `Design`, which does steps 2 and 4 again for other data.
+"""
 
 import sys
 from collections import ChainMap

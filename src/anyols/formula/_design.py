@@ -7,19 +7,15 @@ from typing import Any
 import numpy as np
 
 from anyols._backend import frames
-from anyols._errors import needs
 from anyols.formula import _state
-from anyols.formula._arguments import by_position, on_host, weighted_rows
+from anyols.formula._arguments import by_position, weighted_rows
 from anyols.formula._fingerprint import Fingerprint
 from anyols.formula._learning import learn
 from anyols.formula._new_rows import on_fitted_data, on_new_data
 from anyols.formula._outcome import Outcome, usable
 from anyols.formula._side import Side
 from anyols.formula._table import Mask, Table, is_table
-from anyols.formula._terms import distinct
-
-with needs("formula"):
-    import pandas as pd
+from anyols.formula._targets import check_y, make_y
 
 
 @dataclass(eq=False, repr=False)
@@ -29,7 +25,7 @@ class Design:
     formula: str
     right: Side
     targets: list[Side]
-    fingerprint: Fingerprint | None  # only if the fitted table needs what new data would not get
+    fingerprint: Fingerprint | None
     checks_data: bool = True  # whether empty text is missing, and terms that need other rows are refused
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the caller's own, never copied or pickled
 
@@ -39,16 +35,12 @@ class Design:
     ) -> tuple["Design", Any, Any]:
         """Also returns X and y. `sides` are the right side and then the targets."""
         outcomes = learn(sides, table, weighted & ~unlabelled, drop)
-        fitted = [outcome.parts[0][0] for outcome in outcomes]
-        fingerprint = None
-        if table.arrays or not np.all(fitted) or any(a.needs_other_rows for b in sides for a in b.factors):
-            names = {name for side in sides for name in side.kinds}
-            fingerprint = Fingerprint.of(
-                table, sorted(names), fitted, [a.complete for a in outcomes], unlabelled
-            )
-        design = Design(formula, sides[0], list(sides[1:]), fingerprint, arrays=table.arrays)
-        X = outcomes[0].predictors(design.right.names)
-        return design, X, design._y(outcomes[1:], X)
+        (right, *targets), arrays = sides, table.arrays
+        design = Design(
+            formula, right, targets, Fingerprint.of(table, sides, outcomes, unlabelled), arrays=arrays
+        )
+        X = outcomes[0].predictors(right.names)
+        return design, X, make_y(targets, outcomes[1:], X)
 
     def predictors(self, data: Any, weights: Any) -> tuple[Any, Any]:
         """X and the weights, for a prediction. Arrays are taken to be those already."""
@@ -57,8 +49,8 @@ class Design:
         frames.check_indexes({"data": data, "weights": weights})
         table = Table(data, self.checks_data)
         fitted, everywhere = self._recognise(table, [self.right]), np.ones(table.length, bool)
-        outcome = self._outcome(0, table, everywhere, fitted)
-        if not fitted:
+        outcome = self._outcome(self.right, table, everywhere, fitted)
+        if not fitted:  # the rows that the fit left out may hold anything, and then get NaN
             outcome.check_refusals(outcome.complete)
         return outcome.predictors(self.right.names), by_position(weights, table)
 
@@ -72,27 +64,31 @@ class Design:
         frames.check_indexes({"data": data, "y": y, "weights": weights, "counts": counts})
         table, drop = Table(data, self.checks_data), missing == "drop"
         table.arrays.update(self.arrays)
-        if not (fitted := self._recognise(table, [self.right, *self._targets_in(table)])):
+        fitted = self._recognise(table, [self.right, *(side for side in self.targets if side.is_in(table))])
+        if not fitted:  # the caller's arrays go with the fitted rows only
             table.arrays.clear()
         y, weights, counts = (by_position(value, table) for value in (y, weights, counts))
         wanted = weighted_rows(weights, counts, table.length, drop)
         if fitted and drop:
             wanted &= ~fitted.unpacked(fitted.unlabelled)
 
+        def evaluate(side: Side, rows: Mask) -> Outcome:
+            return self._outcome(side, table, rows, fitted)
+
         if y is None:
-            targets = [self._outcome(1 + j, table, wanted, fitted) for j in range(len(self.targets))]
+            targets = [evaluate(side, wanted) for side in self.targets]
             has_y = [target.complete for target in targets]
         else:
-            targets, has_y = [], self._check_y(y, table, fitted)
-        right = self._outcome(0, table, wanted & np.any(has_y, axis=0) if drop else wanted, fitted)
-        # residuals takes no weights, so a row that the fit left out and cannot predict is only incomplete.
+            targets, has_y = [], check_y(y, self.targets, table, evaluate)
+        right = evaluate(self.right, wanted & np.any(has_y, axis=0) if drop else wanted)
+        # residuals takes no weights, so there a row that the fit left out and cannot predict just gets NaN.
         if not (fitted and drop and weights is None and counts is None):
             for outcome in (right, *targets):
                 if not drop:
                     outcome.check_complete(wanted)
                 outcome.check_refusals(usable(right, has_y, wanted) & outcome.complete)
         X = right.predictors(self.right.names)
-        return X, self._y(targets, X) if y is None else y, weights, counts
+        return X, make_y(self.targets, targets, X) if y is None else y, weights, counts
 
     def __getstate__(self) -> dict[str, Any]:
         return _state.to_plain(vars(self))
@@ -106,65 +102,13 @@ class Design:
         matches = names and self.fingerprint and self.fingerprint.matches(table, names)
         return self.fingerprint if matches else None
 
-    def _targets_in(self, table: Table) -> list[Side]:
-        return [side for side in self.targets if all(name in table for name in side.kinds)]
-
-    def _outcome(self, place: int, table: Table, wanted: Mask, fitted: Fingerprint | None) -> Outcome:
-        """For the right side, at place 0, or for a target."""
-        side = [self.right, *self.targets][place]
-        if fitted:
-            used, complete = (fitted.unpacked(masks[place]) for masks in (fitted.used, fitted.complete))
-            return on_fitted_data(side, table, wanted, used, complete)
-        return on_new_data(side, table, wanted, self.checks_data)
-
-    def _y(self, outcomes: Sequence[Outcome], X: Any) -> Any:
-        """A series, or a dataframe of several targets."""
-        names = self._target_names
-        columns = [
-            outcome.column(j)
-            for side, outcome in zip(self.targets, outcomes, strict=True)
-            for j in range(len(side.names))
-        ]
-        if len(names) > 1:
-            return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
-        y = pd.Series(columns[0], name=names[0], copy=False)
-        # Where X shows the gaps too, integers can stay integers, which leave the fit in X's precision.
-        if isinstance(y.dtype, np.dtype) or not X.shape[1] or X.iloc[:, 0][y.isna()].notna().any():
-            return y
-        return y.fillna(0).astype(y.dtype.numpy_dtype)
-
-    @property
-    def _target_names(self) -> list[str]:
-        return distinct([name for side in self.targets for name in side.names])
-
-    def _check_y(self, y: Any, table: Table, fitted: Fingerprint | None) -> list[Mask]:
-        """Refuse a column that the left side transforms. Returns the rows where each target is known."""
-        if not (names := self._target_names):  # pickled by 0.2.0
-            return [np.ones(table.length, bool)]
-        given = on_host(y, "y", names if len(names) > 1 else None)
-        given = given[:, None] if given.ndim == 1 else given
-        if given.shape != (table.length, len(names)):  # a batch, or an error that the fit will report
-            return [np.ones(table.length, bool)]
-        for side in self._targets_in(table):
-            if side.factors[0].source.code is None or len(side.names) != 1 or side.names[0] not in names:
-                continue
-            values = given[:, names.index(side.names[0])]
-            for name in side.kinds:
-                if table[name].dtype.kind in "biuf" and _same(values, on_host(table[name], name)):
-                    outcome = self._outcome(1 + self.targets.index(side), table, values == values, fitted)
-                    if not _same(values, on_host(pd.Series(outcome.column(0)), "y")):
-                        raise ValueError(
-                            f"y is the column {name!r}, but the formula's left side is {side.names[0]}. "
-                            "Leave y out, and the left side is evaluated."
-                        )
-        return list((given == given).T)
+    def _outcome(self, side: Side, table: Table, wanted: Mask, fitted: Fingerprint | None) -> Outcome:
+        if fitted is None:
+            return on_new_data(side, table, wanted, self.checks_data)
+        place = [self.right, *self.targets].index(side)
+        used, complete = fitted.unpacked(fitted.used[place]), fitted.unpacked(fitted.complete[place])
+        return on_fitted_data(side, table, wanted, used, complete)
 
 
 # Pickles name this class by its public path, so that the files of this package are free to change.
 Design.__module__ = "anyols.formula"
-
-
-def _same(left: Any, right: Any) -> bool:
-    """Wherever both are known, and to the precision of float32."""
-    known = (left == left) & (right == right)
-    return bool(known.any() and np.allclose(left[known], right[known], rtol=1e-6, atol=0))

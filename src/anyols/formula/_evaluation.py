@@ -37,9 +37,9 @@ class Result(NamedTuple):
 
 
 class Evaluation:
-    def __init__(self, inputs: Inputs, states: dict[str, Any], widens: bool) -> None:
-        """`states` has that of each transform, and gains those it lacks. For `widens`, see Factor."""
-        self._inputs, self._states, self._widens = inputs, states, widens
+    def __init__(self, inputs: Inputs, states: dict[str, Any], guarded: bool) -> None:
+        """`states` has that of each transform, and gains those it lacks. For `guarded`, see Factor."""
+        self._inputs, self._states, self._guarded = inputs, states, guarded
         self._length = len(inputs.wanted)
         self._nowhere = np.zeros(self._length, bool)
         self.outside = self._nowhere  # the rows that are beyond the range of a spline
@@ -69,7 +69,7 @@ class Evaluation:
 
         if step.action == "learn":
             values[0] = partial(self._transform, values[0], step.text, ~(nan | hidden))
-        elif self._widens:
+        elif self._guarded:
             values = _in_safe_types(step.action, values)
         value = eval(step.code, dict(zip(step.operands, values, strict=True)))
 
@@ -79,7 +79,8 @@ class Evaluation:
             return Result(value, nan, hidden)
         if (own := self._nan_rows(value)) is None:  # such as x.dt, or a method that is yet to be called
             return Result(value, nan, hidden)
-        return Result(value, own, hidden if step.action == "choice" else hidden | (nan & ~own))
+        may_pass_over = step.action == "choice" or not self._guarded
+        return Result(value, own, hidden if may_pass_over else hidden | (nan & ~own))
 
     def _nan_rows(self, value: Any) -> Mask | None:
         """None unless `value` has an entry for each row."""

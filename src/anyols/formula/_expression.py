@@ -40,18 +40,7 @@ _CATEGORICAL = [BUILT_IN[name] for name in ("C", "hashed")]
 _NUMERICAL = [BUILT_IN[name] for name in ("bs", "cc", "cr", "center", "lag", "poly", "scale", "standardize")]
 # What is known to work row by row need not be tried for that, which saves time.
 _ROW_BY_ROW = [*_CATEGORICAL, *_NUMERICAL, BUILT_IN["I"], BUILT_IN["exp10"], np.where, np.clip, abs]
-_ROW_BY_ROW_ATTRIBUTES = {
-    "abs",
-    "astype",
-    "between",
-    "clip",
-    "round",
-    "dt",
-    "year",
-    "quarter",
-    "month",
-    "day",
-}
+_ROW_BY_ROW_PARTS = {"abs", "astype", "between", "clip", "round", "dt", "year", "quarter", "month", "day"}
 _WITH_OWN_SCOPE = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp, ast.JoinedStr)
 
 
@@ -110,7 +99,7 @@ class Expression:
             case ast.Attribute(value, attribute):
                 owner = self._compile(value, "attribute", lambda name: self._scope.owner(name, attribute))
                 _hollow(node)
-                opaque = attribute not in _ROW_BY_ROW_ATTRIBUTES
+                opaque = attribute not in _ROW_BY_ROW_PARTS
                 return self._step(_METHODS.get(attribute, "other"), node, [owner], opaque)
         if isinstance(node, _WITH_OWN_SCOPE):
             names = _free_names(_code_of(node))
@@ -135,24 +124,13 @@ class Expression:
             role = "operand" if is_ufunc or function is BUILT_IN["I"] else "argument"
             data, options = [self._compile(part, role) for part in arguments], []
 
-        action: Action = "other"
-        if getattr(function, "__is_stateful_transform__", False):
-            action = "learn"
-        elif function is BUILT_IN["lag"]:
-            action = "shift"
-        elif _among(function, [BUILT_IN["C"], BUILT_IN["I"]]):
-            action = "mark"
-        elif is_ufunc:
-            action = "product" if any("d" in types for types in getattr(function, "types", ())) else "logic"
-        elif method in ("where", "mask", "select") or _among(function, [np.where, np.select]):
-            action = "choice"
-        is_known_method = isinstance(first, Step) and method in _ROW_BY_ROW_ATTRIBUTES
+        is_known_method = isinstance(first, Step) and method in _ROW_BY_ROW_PARTS
         opaque = (
             not (is_ufunc or is_known_method or _among(function, _ROW_BY_ROW))
             or any(map(_is_sequence, data))
             or not all(isinstance(option, Constant) for option in options)
         )
-        return self._step(action, node, [first, *data, *options], opaque, text)
+        return self._step(_action_of(function, method), node, [first, *data, *options], opaque, text)
 
     def _step(
         self,
@@ -169,6 +147,20 @@ class Expression:
         self.is_opaque |= opaque
         self.uses_neighbours |= action in ("shift", "window")
         return Step(action, _code_of(node), operands, text)
+
+
+def _action_of(function: Any, method: str | None) -> Action:
+    """For a call. `function` is None if it is not known before the rows are, as a column's method is not."""
+    if getattr(function, "__is_stateful_transform__", False):
+        return "learn"
+    if function is BUILT_IN["lag"]:
+        return "shift"
+    if _among(function, [BUILT_IN["C"], BUILT_IN["I"]]):
+        return "mark"
+    if isinstance(function, np.ufunc):  # those that take no float64 work on bits
+        return "product" if any("d" in types for types in function.types) else "logic"
+    is_choice = method in ("where", "mask") or _among(function, [np.where, np.select])
+    return "choice" if is_choice else "other"
 
 
 def _hollow(node: ast.expr) -> list[ast.expr]:

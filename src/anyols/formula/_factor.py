@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from anyols.formula._evaluation import Evaluation, Inputs
 from anyols.formula._expression import Column, Expression
 from anyols.formula._kinds import plain_levels
+from anyols.formula._names import Scope
 from anyols.formula._parsing import Source
 from anyols.formula._probe import looks_at_other_rows
 from anyols.formula._table import Mask
@@ -27,37 +28,44 @@ class Computed(NamedTuple):
 @dataclass(eq=False)
 class Factor:
     source: Source
+    expression: Expression
     states: dict[str, Any] = field(default_factory=dict)  # of its transforms, by their text
     levels: list[Any] | None = None  # if it is categorical
     sees_all_rows: bool = False  # as lag does, which needs the neighbours of a row even if they are left out
     needs_other_rows: bool = False  # so that it means nothing on new data
-    widens: bool = True  # whether its arithmetic takes booleans as 0 and 1
+    guarded: bool = True  # if not, as in old pickles, its steps may hide a NaN or add booleans as "or"
 
-    def compute(self, expression: Expression, inputs: Inputs) -> Computed:
+    @staticmethod
+    def compile(source: Source, scope: Scope, **state: Any) -> "Factor":
+        with errors_name(source):
+            expression = Expression(source, scope)
+        return Factor(source, expression, **{"sees_all_rows": expression.uses_neighbours, **state})
+
+    def compute(self, inputs: Inputs) -> Computed:
         """On the rows that are wanted. A transform that has no state yet takes it from those."""
-        evaluation = Evaluation(inputs, self.states, self.widens)
+        evaluation = Evaluation(inputs, self.states, self.guarded)
         with errors_name(self.source), np.errstate(all="ignore"):  # NaN and infinity are reported by row
-            result = evaluation.run(expression.root)
+            result = evaluation.run(self.expression.root)
             values = as_values(result.value, len(inputs.wanted), self.levels is not None)
         missing, outside, rows = result.nan | result.hidden, evaluation.outside, inputs.wanted
-        if not isinstance(expression.root, Column):  # a function may give a list, with gaps of its own
+        if not isinstance(self.expression.root, Column):  # a function may give a list, with gaps of its own
             missing = missing | values.gaps()
         if not rows.all():
             values, missing, outside = values.take(rows), missing[rows], outside[rows]
         return Computed(values, missing, outside, inputs)
 
-    def learn(self, expression: Expression, computed: Computed) -> None:
+    def learn(self, computed: Computed) -> None:
         """Take the levels from the fitted rows, and find out whether it can be computed on others."""
         if isinstance(values := computed.values, Categories):
             given = values.coding.levels
             self.levels = values.present() if given is None else plain_levels(given)
-        self.needs_other_rows = self.sees_all_rows or self.looks_at_other_rows(expression, computed)
+        self.needs_other_rows = self.sees_all_rows or self.looks_at_other_rows(computed)
 
-    def looks_at_other_rows(self, expression: Expression, computed: Computed) -> bool:
+    def looks_at_other_rows(self, computed: Computed) -> bool:
         def again(places: NDArray[np.intp]) -> Values:
-            return self.compute(expression, computed.inputs.take(places)).values
+            return self.compute(computed.inputs.take(places)).values
 
-        return expression.is_opaque and looks_at_other_rows(
+        return self.expression.is_opaque and looks_at_other_rows(
             again, computed.values, ~computed.missing, computed.inputs.columns.values()
         )
 

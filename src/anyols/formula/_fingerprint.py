@@ -1,11 +1,13 @@
 """Know the fitted table again, without keeping its rows."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from anyols.formula._outcome import Outcome
+from anyols.formula._side import Side
 from anyols.formula._table import Mask, Table
 
 
@@ -18,11 +20,20 @@ class Fingerprint(NamedTuple):
 
     @staticmethod
     def of(
-        table: Table, names: Iterable[str], used: Iterable[Mask], complete: Iterable[Mask], unlabelled: Mask
-    ) -> "Fingerprint":
-        hashes = {name: table.fingerprint(name) for name in names}
+        table: Table, sides: Sequence[Side], outcomes: Sequence[Outcome], unlabelled: Mask
+    ) -> "Fingerprint | None":
+        """None if the table can just as well be taken as new data, which saves hashing it."""
+        used = [outcome.parts[0][0] for outcome in outcomes]
+        needs_other_rows = any(factor.needs_other_rows for side in sides for factor in side.factors)
+        if np.all(used) and not needs_other_rows and not table.arrays:
+            return None
+        names = dict.fromkeys(name for side in sides for name in side.kinds)
         return Fingerprint(
-            table.length, hashes, [*map(_packed, used)], [*map(_packed, complete)], _packed(unlabelled)
+            table.length,
+            {name: table.fingerprint(name) for name in names},
+            [_packed(rows) for rows in used],
+            [_packed(outcome.complete) for outcome in outcomes],
+            _packed(unlabelled),
         )
 
     def matches(self, table: Table, names: Iterable[str]) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from anyols._errors import needs
 from anyols.formula._factor import Factor
 from anyols.formula._kinds import Kind, plain_levels
+from anyols.formula._names import Scope
 from anyols.formula._parsing import Code, Source
 from anyols.formula._side import Side
 from anyols.formula._terms import Term, blocks_of
@@ -38,17 +39,16 @@ def from_model_spec(state: dict[str, Any]) -> dict[str, Any]:
     variables = state["context"] | {name: importlib.import_module(a) for name, a in state["modules"].items()}
     if "exp10" in state["uses"]:
         variables.setdefault("exp10", operator.methodcaller("__pow__", 10))
-    right = Side(
-        [_factor(a, spec) for a in old.values()], terms, len(rows) < len(spec.structure), kinds, variables
-    )
-    for factor, expression in zip(right.factors, right.expressions, strict=True):
-        factor.sees_all_rows = expression.is_opaque or expression.uses_neighbours
+    factors = [_factor(factor, spec, Scope(kinds, variables)) for factor in old.values()]
+    right = Side(factors, terms, len(rows) < len(spec.structure), kinds, variables)
     formula = f"~ {spec.formula}"
     return {"formula": formula, "right": right, "targets": [], "fingerprint": None, "checks_data": False}
 
 
-def _factor(old: Any, spec: Any) -> Factor:
-    factor = Factor(Source(old.expr, old.expr if old.eval_method.value == "python" else None), widens=False)
+def _factor(old: Any, spec: Any, scope: Scope) -> Factor:
+    source = Source(old.expr, old.expr if old.eval_method.value == "python" else None)
+    factor = Factor.compile(source, scope, guarded=False)
+    factor.sees_all_rows |= factor.expression.is_opaque  # x.mean() took in the incomplete rows too
     kind, encoder = spec.encoder_state.get(old.expr, (None, {}))
     if kind is not None and kind.value == "categorical":
         levels = encoder.get("categories", [])

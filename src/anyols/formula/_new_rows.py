@@ -35,9 +35,9 @@ def _add_rows(side: Side, table: Table, rows: Mask, outcome: Outcome, checks_row
     if not rows.any():
         return
     results = side.compute(table, rows, outcome)
-    for factor, expression, computed in zip(side.factors, side.expressions, results, strict=True):
+    for factor, computed in zip(side.factors, results, strict=True):
         # Again, because the fitted rows may not have shown it: a function that trims outliers, say.
-        if checks_rows and factor.looks_at_other_rows(expression, computed):
+        if checks_rows and factor.looks_at_other_rows(computed):
             raise _refusal(factor)
     for term, names in zip(side.terms, side.encode(results, rows, outcome), strict=True):
         if len(names) != len(term.names):

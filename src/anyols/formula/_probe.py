@@ -38,7 +38,8 @@ def looks_at_other_rows(
 
 def _agree(few: Values, values: Values, places: NDArray[np.intp]) -> bool:
     if isinstance(few, Categories) and isinstance(values, Categories):
-        return bool((few.among(values.levels).codes == values.codes[places]).all())
+        same_coding = repr(few.coding.contrasts) == repr(values.coding.contrasts)  # they may be arrays
+        return same_coding and bool((few.among(values.levels).codes == values.codes[places]).all())
     if isinstance(few, Numbers) and isinstance(values, Numbers) and len(few.columns) == len(values.columns):
         pairs = zip(few.columns, values.columns, strict=True)
         return all(a == b and _close(part, whole, places) for (a, part), (b, whole) in pairs)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyols.formula._evaluation import Inputs
-from anyols.formula._expression import Expression
 from anyols.formula._factor import Computed, Factor, errors_name
 from anyols.formula._kinds import Kind, Role, conform, learn_kind, unseen_levels
 from anyols.formula._names import Scope
@@ -35,28 +34,17 @@ class Side:
         sources = list(dict.fromkeys(source for product in products for source in product.factors))
         places = {source: place for place, source in enumerate(sources)}
         terms = [Term(tuple(places[a] for a in factors), scale) for factors, scale in products if factors]
-        scope, expressions = Scope(table.places, variables, table.length), []
-        for source in sources:
-            with errors_name(source):
-                expressions.append(Expression(source, scope))
+        scope = Scope(table.places, variables, table.length)
+        factors = [Factor.compile(source, scope) for source in sources]
         table.arrays.update(scope.arrays)
-        factors = [
-            Factor(a, sees_all_rows=b.uses_neighbours) for a, b in zip(sources, expressions, strict=True)
-        ]
-        columns = dict.fromkeys(name for expression in expressions for name in expression.roles)
-        side = Side(factors, terms, len(terms) < len(products), columns, scope.used)
-        side.expressions = expressions
-        return side
-
-    @cached_property
-    def expressions(self) -> list[Expression]:
-        return [Expression(factor.source, Scope(self.kinds, self.variables)) for factor in self.factors]
+        columns = dict.fromkeys(name for factor in factors for name in factor.expression.roles)
+        return Side(factors, terms, len(terms) < len(products), columns, scope.used)
 
     @cached_property
     def roles(self) -> dict[str, set[Role]]:
         found: dict[str, set[Role]] = defaultdict(set)
-        for expression in self.expressions:
-            for name, roles in expression.roles.items():
+        for factor in self.factors:
+            for name, roles in factor.expression.roles.items():
                 found[name] |= roles
         return found
 
@@ -64,13 +52,16 @@ class Side:
     def names(self) -> list[str]:
         return [name for term in self.terms for name in term.names]
 
+    def is_in(self, table: Table) -> bool:
+        return all(name in table for name in self.kinds)
+
     def begin(self, table: Table) -> Outcome:
         """An outcome that knows the rows where a column is missing. Under lag, those are other rows."""
         if absent := [name for name in self.kinds if name not in table]:
             raise ValueError(f"The data lacks the column {absent[0]!r}, which the formula uses.")
         outcome = Outcome(table.length)
-        for factor, expression in zip(self.factors, self.expressions, strict=True):
-            for name in () if factor.sees_all_rows else expression.roles:
+        for factor in self.factors:
+            for name in () if factor.sees_all_rows else factor.expression.roles:
                 outcome.add_gaps(table.missing(name), "data has", f"column {name!r}")
         return outcome
 
@@ -85,25 +76,23 @@ class Side:
             return conform(values, self.kinds[name], self.roles[name])
 
         results = []
-        for factor, expression in zip(self.factors, self.expressions, strict=True):
+        for factor in self.factors:
             if learning:
                 factor.states = {}
-            columns = {name: read(name, factor.sees_all_rows) for name in expression.roles}
+            columns = {name: read(name, factor.sees_all_rows) for name in factor.expression.roles}
             if factor.sees_all_rows:
                 inputs = Inputs(columns, rows, {name: table.missing(name) for name in columns})
             else:
                 inputs = Inputs(columns, np.ones(np.count_nonzero(rows), bool))
-            computed = factor.compute(expression, inputs)
-            outcome.add_gaps(
-                spread(computed.missing, rows), "The formula gives", f"term {factor.source.label}"
-            )
-            results.append(computed)
+            results.append(factor.compute(inputs))
+            gaps = spread(results[-1].missing, rows)
+            outcome.add_gaps(gaps, "The formula gives", f"term {factor.source.label}")
         return results
 
     def learn(self, results: Sequence[Computed], rows: Mask, outcome: Outcome) -> None:
         """Settle the levels and the columns, from the factors on the fitted rows."""
-        for factor, expression, computed in zip(self.factors, self.expressions, results, strict=True):
-            factor.learn(expression, computed)
+        for factor, computed in zip(self.factors, results, strict=True):
+            factor.learn(computed)
         blocks = full_rank_blocks(self.terms, [a.values.spans_intercept for a in results], self.intercept)
         self.terms = [term._replace(blocks=own) for term, own in zip(self.terms, blocks, strict=True)]
         self._name(self.encode(results, rows, outcome))
@@ -111,7 +100,7 @@ class Side:
 
     def encode(self, results: Sequence[Computed], rows: Mask, outcome: Outcome) -> list[list[str]]:
         """Add the columns to `outcome`, for the rows that can have them. Returns each term's names."""
-        values = [self._checked(place, computed, rows, outcome) for place, computed in enumerate(results)]
+        values = [_checked(*pair, rows, outcome) for pair in zip(self.factors, results, strict=True)]
         kept = rows & outcome.complete
         for refused, _ in outcome.refusals:
             kept &= ~refused
@@ -129,29 +118,6 @@ class Side:
         outcome.parts.append((kept, columns))
         return [[name for name, _ in own] for own in by_term]
 
-    def _checked(self, place: int, computed: Computed, rows: Mask, outcome: Outcome) -> Values:
-        """A factor's values, by the fitted levels. Refuses the rows with other levels or beyond a spline."""
-        factor, values = self.factors[place], computed.values
-        label = factor.source.label
-        if computed.outside.any():
-            error = ValueError(
-                f"The data has values beyond the bounds of {label}, which are the fitted range unless you "
-                "give others. Pass extrapolation= to the spline to allow them."
-            )
-            outcome.refusals.append((spread(computed.outside, rows), error))
-        if not isinstance(values, Categories):
-            return values
-        if factor.levels is None:
-            raise TypeError(f"The term {label} gives text or categories, but in the fit it gave numbers.")
-        fitted = values.among(factor.levels if values.coding.levels is None else values.coding.levels)
-        if (unseen := fitted.gaps() & ~computed.missing).any():
-            columns = " and ".join(f"column {name!r}" for name in self.expressions[place].roles)
-            where = f"{label}, from {columns}" if factor.source.code else columns
-            outcome.refusals.append(
-                (spread(unseen, rows), unseen_levels(values.take(unseen).present(), where))
-            )
-        return fitted
-
     def _name(self, by_term: list[list[str]]) -> None:
         """A column of the data keeps its backticks if it is named like another parameter, as `a:b` may be."""
         counts = Counter([name for names in by_term for name in names] + ["Intercept"] * self.intercept)
@@ -164,3 +130,24 @@ class Side:
             term._replace(names=tuple(next(unique) for _ in names))
             for term, names in zip(self.terms, by_term, strict=True)
         ]
+
+
+def _checked(factor: Factor, computed: Computed, rows: Mask, outcome: Outcome) -> Values:
+    """A factor's values, by the fitted levels. Refuses the rows with other levels or beyond a spline."""
+    label, values = factor.source.label, computed.values
+    if computed.outside.any():
+        error = ValueError(
+            f"The data has values beyond the bounds of {label}, which are the fitted range unless you "
+            "give others. Pass extrapolation= to the spline to allow them."
+        )
+        outcome.refusals.append((spread(computed.outside, rows), error))
+    if not isinstance(values, Categories):
+        return values
+    if factor.levels is None:
+        raise TypeError(f"The term {label} gives text or categories, but in the fit it gave numbers.")
+    fitted = values.among(factor.levels or values.coding.levels or [])  # 0.2.0 kept none for hashed()
+    if (unseen := fitted.gaps() & ~computed.missing).any():
+        columns = " and ".join(f"column {name!r}" for name in factor.expression.roles)
+        where = f"{label}, from {columns}" if factor.source.code else columns
+        outcome.refusals.append((spread(unseen, rows), unseen_levels(values.take(unseen).present(), where)))
+    return fitted

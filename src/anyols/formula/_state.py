@@ -8,11 +8,13 @@ from anyols.formula._factor import Factor
 from anyols.formula._fingerprint import Fingerprint
 from anyols.formula._kinds import Kind
 from anyols.formula._migration import from_model_spec
+from anyols.formula._names import Scope
 from anyols.formula._parsing import Source
 from anyols.formula._side import Side
 from anyols.formula._terms import Term
 
 VERSION = 1
+_FACTOR = ("states", "levels", "sees_all_rows", "needs_other_rows", "guarded")
 
 
 def to_plain(design: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +46,10 @@ def _side_to_plain(side: Side) -> dict[str, Any]:
     # Modules cannot be pickled, so they are kept by name.
     modules = {name: a.__name__ for name, a in side.variables.items() if isinstance(a, types.ModuleType)}
     return {
-        "factors": [vars(factor) | {"source": tuple(factor.source)} for factor in side.factors],
+        "factors": [
+            (tuple(factor.source), {name: getattr(factor, name) for name in _FACTOR})
+            for factor in side.factors
+        ],
         "terms": [term._asdict() for term in side.terms],
         "intercept": side.intercept,
         "kinds": {name: kind and tuple(kind) for name, kind in side.kinds.items()},
@@ -54,10 +59,10 @@ def _side_to_plain(side: Side) -> dict[str, Any]:
 
 
 def _side_from_plain(state: dict[str, Any]) -> Side:
-    return Side(
-        [Factor(**factor | {"source": Source(*factor["source"])}) for factor in state["factors"]],
-        [Term(**term) for term in state["terms"]],
-        state["intercept"],
-        {name: kind and Kind(*kind) for name, kind in state["kinds"].items()},
-        state["variables"] | {name: importlib.import_module(a) for name, a in state["modules"].items()},
-    )
+    kinds = {name: kind and Kind(*kind) for name, kind in state["kinds"].items()}
+    variables = state["variables"] | {
+        name: importlib.import_module(a) for name, a in state["modules"].items()
+    }
+    scope = Scope(kinds, variables)
+    factors = [Factor.compile(Source(*source), scope, **learned) for source, learned in state["factors"]]
+    return Side(factors, [Term(**term) for term in state["terms"]], state["intercept"], kinds, variables)
