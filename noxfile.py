@@ -21,7 +21,6 @@ PEERS = [
     "scikit-learn",
     "statsmodels",
 ]
-BENCHMARKS = ["targets", "gradients", "inference", "streams", "groups", "interfaces", "sweep"]
 
 
 def run_tests(session, backend, *packages):
@@ -119,11 +118,10 @@ def example(session):
 
 @nox.session(default=False)
 def bench(session):
-    """Time all the speed targets, or the benchmark named first, as in `-- sweep wide`."""
+    """Time all the speed targets, some cases as in `-- sweep wide`, or changes as in `-- --against main`."""
     session.install("-e", ".", "scikit-learn-intelex; platform_machine == 'x86_64'", TORCH, *PEERS)
     own_kernels = {
         "OPENBLAS_CORETYPE": None,
         "OPENBLAS_L2_SIZE": None,
     }  # let OpenBLAS choose for this processor
-    for name, *cases in [session.posargs] if session.posargs else [[name] for name in BENCHMARKS]:
-        session.run("python", f"benchmarks/{name}.py", *cases, env=own_kernels)
+    session.run("python", "benchmarks/run.py", *session.posargs, env=own_kernels)

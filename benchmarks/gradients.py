@@ -1,78 +1,67 @@
-"""Time forward plus backward through anyols.fit, beside the hand-written forms that people use instead."""
+"""Forward plus backward through anyols.fit, beside the hand-written forms that people use instead."""
+
+from functools import cache, partial
 
 import torch
 
 import anyols
-from harness import best_time, problem
+from harness import OURS, Case, Work, at_least, at_most
+from problems import problem
+
+BY_HAND = "by hand"
 
 
-def through_anyols(X, y, ridge):
-    return anyols.fit(X, y, ridge=ridge).coef
-
-
-def normal_equations(X, y, ridge):
+def by_hand(X, y, ridge, intercept):
+    """The normal equations or, with a ridge, their dual form."""
+    if intercept:
+        X, y = X - X.mean(-2, keepdim=True), y - y.mean(-2, keepdim=True)
+    if ridge:
+        return X.mT @ torch.linalg.solve(X @ X.mT + ridge * torch.eye(X.shape[-2], dtype=X.dtype), y)
     return torch.linalg.solve(X.mT @ X, X.mT @ y)
 
 
-def dual_form(X, y, ridge):
-    return X.mT @ torch.linalg.solve(X @ X.mT + ridge * torch.eye(X.shape[-2], dtype=X.dtype), y)
+def through_anyols(X, y, ridge, intercept):
+    return anyols.fit(X, y, ridge=ridge, intercept=intercept).coef
 
 
-def centred(form):
-    return lambda X, y, ridge: form(X - X.mean(-2, keepdim=True), y - y.mean(-2, keepdim=True), ridge)
+def backward(intercept, ridge=0.0, **shape):
+    """The error is that of X's gradient, against the hand-written form in float64."""
+    X, y = map(torch.from_numpy, problem(**shape, dtype="float32"))
+
+    def gradient(form, X, y):
+        X, y = X.detach().requires_grad_(), y.detach().requires_grad_()
+        return torch.autograd.grad(form(X, y, ridge, intercept).square().sum(), (X, y))[0]
+
+    reference = cache(lambda: gradient(by_hand, X.double(), y.double()))
+    return Work(
+        ours={OURS: lambda: gradient(through_anyols, X, y)},
+        peers=lambda: {BY_HAND: lambda: gradient(by_hand, X, y)},
+        error=lambda found: float((found - reference()).norm() / reference().norm()),
+    )
 
 
-def without_intercept(X, y, ridge):
-    return anyols.fit(X, y, ridge=ridge, intercept=False).coef
+def both(name, *targets, **options):
+    return [
+        Case(f"{name}, with intercept", partial(backward, True, **options), *targets),
+        Case(f"{name}, without intercept", partial(backward, False, **options), *targets),
+    ]
 
 
-# The data, the ridge, the hand-written form, and the least ratio of its time to ours.
-CASES = {
-    "100k x 64, float32": (dict(n=100_000, p=64, k=1), 0.0, normal_equations, 1),
-    "batch of 256 x (25 x 512), 5 targets, ridge": (
-        dict(n=25, p=512, batch=(256,), k=5),
-        1.0,
-        dual_form,
-        1 / 1.5,
+CASES = [
+    *both("100k x 64, float32", at_least(1, BY_HAND), n=100_000, p=64, k=1),
+    *both(
+        "batch of 256 x (25 x 512), 5 targets, ridge",
+        at_most(1.5, BY_HAND),
+        n=25,
+        p=512,
+        batch=(256,),
+        k=5,
+        ridge=1.0,
     ),
-    "20k x 300, 10 targets, float32": (dict(n=20_000, p=300, k=10), 0.0, normal_equations, None),
-    "batch of 2,000 x (100 x 8), float32": (
-        dict(n=100, p=8, batch=(2000,), k=1),
-        0.0,
-        normal_equations,
-        None,
-    ),
-    "batch of 32 x (50 x 2048), 10 targets, ridge": (
-        dict(n=50, p=2048, batch=(32,), k=10),
-        1.0,
-        dual_form,
-        None,
-    ),
-    "200 x 10, float32": (dict(n=200, p=10, k=1), 0.0, normal_equations, None),
-}
-
-
-def gradient(form, X, y, ridge):
-    X, y = X.detach().requires_grad_(), y.detach().requires_grad_()
-    return torch.autograd.grad(form(X, y, ridge).square().sum(), (X, y))[0]
-
-
-def compare(label, ours, theirs, X, y, ridge, target):
-    reference = gradient(theirs, X.double(), y.double(), ridge)
-    figures = []
-    for form in (ours, theirs):
-        time, found = best_time(lambda form=form: gradient(form, X, y, ridge))
-        figures.append((time, float((found - reference).norm() / reference.norm())))
-    ratio = figures[1][0] / figures[0][0]
-    verdict = "" if target is None else f"  target {target:.2f} {'met' if ratio >= target else 'MISSED'}"
-    columns = "".join(f"{seconds * 1e3:9.2f}{error:8.0e}" for seconds, error in figures)
-    print(f"  {label:18}{columns}{ratio:7.2f}{verdict}")
-
-
-if __name__ == "__main__":
-    print(f"  {'':18}{'ours ms':>9}{'error':>8}{'hand ms':>9}{'error':>8}{'ratio':>7}")
-    for name, (shape, ridge, form, target) in CASES.items():
-        X, y = map(torch.from_numpy, problem(**shape, dtype="float32"))
-        print(name)
-        compare("with intercept", through_anyols, centred(form), X, y, ridge, target)
-        compare("without", without_intercept, form, X, y, ridge, target)
+    *both("20k x 300, 10 targets, float32", n=20_000, p=300, k=10),
+    *both("batch of 2,000 x (100 x 8), float32", n=100, p=8, batch=(2000,), k=1),
+    *both("batch of 32 x (50 x 2048), 10 targets, ridge", n=50, p=2048, batch=(32,), k=10, ridge=1.0),
+    *both("200 x 10, float32", n=200, p=10, k=1),
+    *both("25 x 512, 5 targets, ridge", n=25, p=512, k=5, ridge=1.0),
+    *both("100k x 64, float32, kappa 1e3", n=100_000, p=64, k=1, kappa=1e3),
+]

@@ -1,11 +1,6 @@
-"""Look for slow corners in each interface, beside what a user would otherwise call.
+"""Look for slow corners in each interface, beside what a user would otherwise call."""
 
-Arguments select cases by part of their name. The last column is our time over that of plain `anyols.fit`
-or `predict` on a NumPy array of the same values.
-"""
-
-import sys
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,13 +11,15 @@ import sklearn.linear_model
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import torch
+from sklearn.metrics import r2_score
 
 import anyols
-import anyols.formula
-import anyols.sklearn
-from harness import best_time, problem, report
+from harness import OURS, Case, Work, at_least, at_most
+from problems import SKLEARN, problem
 
+PLAIN, STATSMODELS, TENTHS = "anyols, NumPy array", "statsmodels", "10 tenths"
 SHAPES = [(150, 1), (442, 10), (3_000_000, 1), (2_000_000, 3), (300_000, 40), (60_000, 300), (8000, 2000)]
+SMALL, TALL = (442, 10), (300_000, 40)
 LARGE = 10**6  # entries
 
 
@@ -39,13 +36,21 @@ FORMS = {
 }
 
 
+def estimators():
+    import anyols.sklearn
+
+    return anyols.sklearn
+
+
 def data(shape, kind):
     """Real data is scikit-learn's breast cancer table, whose columns are strongly correlated, tiled."""
     if kind == "real":
         table = np.tile(sklearn.datasets.load_breast_cancer().data, (-(-shape[0] // 569), 1))
         return np.ascontiguousarray(table[:, 1:]), table[:, 0].copy()
     X, y = problem(*shape, seed=7)
-    return {"integers": (100 * X).astype(np.int64), "Fortran": np.asfortranarray(X + 3)}.get(kind, X + 3), y
+    if kind == "integers":
+        return (100 * X).astype(np.int64), y
+    return np.asfortranarray(X + 3) if kind == "Fortran" else X + 3, y
 
 
 def through(form, shape, kind="plain", predict=False):
@@ -58,7 +63,7 @@ def through(form, shape, kind="plain", predict=False):
 
     def ours():
         if form == "estimator":
-            return anyols.sklearn.LinearRegression().fit(given, y, weights)
+            return estimators().LinearRegression().fit(given, y, weights)
         return anyols.fit(given, y, **options)
 
     def peer():
@@ -67,94 +72,133 @@ def through(form, shape, kind="plain", predict=False):
             return sklearn.linear_model.LinearRegression().fit(np.asarray(given)[kept], y[kept])
         return sklearn.linear_model.LinearRegression().fit(given, y, weights)
 
-    calls = [ours, peer, lambda: anyols.fit(X, y, **options)]
-    if predict:
-        models = [call() for call in calls]
-        calls = [lambda m=m, a=a: m.predict(a) for m, a in zip(models, (given, given, X), strict=True)]
-    target = (
-        None
-        if predict or form == "tensors"
-        else "plain"
-        if X.size >= LARGE
-        else form == "estimator" and "peer"
+    plain = partial(anyols.fit, X, y, **options)
+    if not predict:
+        return Work({OURS: ours}, lambda: {SKLEARN: peer, PLAIN: plain})
+    return Work(
+        ours={OURS: partial(ours().predict, given)},
+        peers=lambda: {SKLEARN: partial(peer().predict, given), PLAIN: partial(plain().predict, X)},
     )
-    return "scikit-learn", calls, target
+
+
+def fit_targets(form, shape):
+    if form == "tensors":
+        return []
+    if shape[0] * shape[1] >= LARGE:
+        return [at_most(1.3, PLAIN)]
+    return [at_least(1, SKLEARN)] if form == "estimator" else []
+
+
+def ridge_estimator(shape):
+    X, y = problem(*shape)
+    return Work(
+        ours={OURS: lambda: estimators().Ridge().fit(X, y).coef_},
+        peers=lambda: {SKLEARN: lambda: sklearn.linear_model.Ridge().fit(X, y).coef_},
+    )
 
 
 def formula(n):
+    import anyols.formula
+
     X, y = problem(n, 5)
     table = pd.DataFrame(named(X) | {"y": y, "g": np.random.default_rng(0).choice(list("abcdefghij"), n)})
     text = "y ~ x0 * x1 + x2 + x3 + np.log(x4**2) + C(g)"
-    calls = [lambda: anyols.formula.fit(text, table).summary().stderr, lambda: smf.ols(text, table).fit().bse]
-    return "statsmodels", calls, "formula" if n >= 10**6 else None
+    return Work(
+        ours={OURS: lambda: anyols.formula.fit(text, table).summary().stderr},
+        peers=lambda: {STATSMODELS: lambda: smf.ols(text, table).fit().bse},
+    )
 
 
-def inference(shape, what):
+# Our call, and statsmodels'. Each is given a finished fit, and A is X with a constant.
+RESULTS = {
+    "standard errors": (
+        lambda fit, X, y: anyols.fit(X, y).summary().stderr,
+        lambda fit, A, y: sm.OLS(y, A).fit().bse,
+    ),
+    "printed table": (
+        lambda fit, X, y: str(anyols.fit(X, y).summary()),
+        lambda fit, A, y: str(sm.OLS(y, A).fit().summary()),
+    ),
+    "influence": (
+        lambda fit, X, y: anyols.influence(fit, X, y),
+        lambda fit, A, y: fit.get_influence().cooks_distance,
+    ),
+    "intervals": (
+        lambda fit, X, y: fit.summary().predict_interval(X),
+        lambda fit, A, y: fit.get_prediction(A).conf_int(),
+    ),
+    "residuals": (lambda fit, X, y: fit.residuals(X, y), lambda fit, A, y: y - fit.predict(A)),
+    "evaluate": (lambda fit, X, y: fit.evaluate(X, y), lambda fit, A, y: r2_score(y, fit.predict(A))),
+}
+
+
+def results(shape, ours, theirs):
     X, y = problem(*shape)
-    A = sm.add_constant(X)
-    fit, model = anyols.fit(X, y), sm.OLS(y, A).fit()
-    calls = {
-        "standard errors": [lambda: anyols.fit(X, y).summary().stderr, lambda: sm.OLS(y, A).fit().bse],
-        "printed table": [lambda: str(anyols.fit(X, y).summary()), lambda: str(sm.OLS(y, A).fit().summary())],
-        "influence": [lambda: anyols.influence(fit, X, y), lambda: model.get_influence().cooks_distance],
-        "intervals": [lambda: fit.summary().predict_interval(X), lambda: model.get_prediction(A).conf_int()],
-        "evaluate": [lambda: fit.evaluate(X, y), lambda: sklearn.metrics.r2_score(y, model.predict(A))],
-    }
-    return "statsmodels", calls[what], None
 
+    def peers():
+        A = sm.add_constant(X)
+        return {STATSMODELS: partial(theirs, sm.OLS(y, A).fit(), A, y)}
 
-def growth(shape, call):
-    """The peer is a tenth of the rows, ten times over."""
-    X, y = problem(*shape)
-    tenth = len(y) // 10
-    parts = [(X[start : start + tenth], y[start : start + tenth]) for start in range(0, len(y), tenth)]
-    return "10 tenths", [lambda: call(X, y), lambda: [call(*part) and None for part in parts]], "growth"
+    return Work({OURS: partial(ours, anyols.fit(X, y), X, y)}, peers)
 
 
 GROWING = {
     "fit": anyols.fit,
     "HC3": lambda X, y: anyols.fit(X, y, cov="HC3"),
-    "estimator": lambda X, y: anyols.sklearn.LinearRegression().fit(X, y),
+    "estimator": lambda X, y: estimators().LinearRegression().fit(X, y),
     "groups": lambda X, y: anyols.fit_groups(X, y, np.arange(len(y)) % (len(y) // 100)),
     "rolling": lambda X, y: anyols.fit_rolling(X, y, 250),
 }
-CASES = {
-    **{f"{f}, {n:,} x {p}": (through, f, (n, p)) for f in FORMS for n, p in SHAPES},
-    **{
-        f"{f}, 300,000 x {29 if kind == 'real' else 40}, {kind}": (through, f, (300_000, 40), kind)
-        for f in ("pandas", "Polars", "estimator")
-        for kind in ("Fortran", "integers", "weights", "drop", "real")
-        if (f, kind) != ("estimator", "drop") and (kind != "Fortran" or f == "estimator")
-    },
-    **{
-        f"predict {f}, {n:,} x {p}": (through, f, (n, p), "plain", True)
-        for f in FORMS
-        for n, p in SHAPES[1:6]
-    },
-    **{f"formula, {n:,} rows": (formula, n) for n in (500, 1_000_000)},
-    **{
-        f"{what}, {n:,} x {p}": (inference, (n, p), what)
-        for what in ("standard errors", "printed table", "influence", "intervals", "evaluate")
-        for n, p in [(442, 10), (300_000, 40)]
-    },
-    **{f"growth of {name}, 3,000,000 x 3": (growth, (3_000_000, 3), call) for name, call in GROWING.items()},
-}
-# Each target: which of the other calls ours is compared with, and the least ratio of its time to ours.
-TARGETS = {"plain": (2, 1 / 1.3), "peer": (1, 1), "formula": (1, 3), "growth": (1, 1 / 1.2)}
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    verdicts = []
-    print(f"{'':44}{'ms':>10}{'peer ms':>10}{'ratio':>7}  {'peer':14}{'over plain':>10}")
-    for name in (name for name in CASES if any(part in name for part in sys.argv[1:] or [""])):
-        peer, calls, target = CASES[name][0](*CASES[name][1:])
-        times = [best_time(call, 0.4)[0] for call in calls]
-        plain = "".join(f"{times[0] / time:10.2f}" for time in times[2:])
-        figures = f"{times[0] * 1e3:10.3f}{times[1] * 1e3:10.3f}{times[1] / times[0]:7.2f}"
-        print(f"{name:44}{figures}  {peer:14}{plain}", flush=True)
-        if target:
-            other, least = TARGETS[target]
-            verdicts.append(
-                (f"{name}: {peer if other == 1 else 'plain'} over ours", times[other] / times[0], least)
-            )
-    report(verdicts)
+
+def growth(call):
+    """The peer is a tenth of the rows, ten times over."""
+    X, y = problem(3_000_000, 3)
+    parts = list(zip(np.split(X, 10), np.split(y, 10), strict=True))
+
+    def tenths():
+        for part in parts:
+            call(*part)
+
+    return Work({OURS: lambda: call(X, y)}, lambda: {TENTHS: tenths})
+
+
+KINDS = {
+    "tensors": ("integers", "weights", "drop", "real"),
+    "pandas": ("integers", "weights", "drop", "real"),
+    "Polars": ("integers", "weights", "drop", "real"),
+    "estimator": ("Fortran", "integers", "weights", "real"),
+}
+CASES = [
+    *[
+        Case(f"{form}, {n:,} x {p}", partial(through, form, (n, p)), *fit_targets(form, (n, p)))
+        for form in FORMS
+        for n, p in SHAPES
+    ],
+    *[
+        Case(
+            f"{form}, 300,000 x {29 if kind == 'real' else 40}, {kind}",
+            partial(through, form, TALL, kind),
+            *fit_targets(form, TALL),
+        )
+        for form, kinds in KINDS.items()
+        for kind in kinds
+    ],
+    *[
+        Case(f"predict {form}, {n:,} x {p}", partial(through, form, (n, p), predict=True))
+        for form in FORMS
+        for n, p in SHAPES[1:6]
+    ],
+    *[Case(f"Ridge estimator, {n:,} x {p}", partial(ridge_estimator, (n, p))) for n, p in (SMALL, TALL)],
+    Case("formula, 500 rows", lambda: formula(500)),
+    Case("formula, 1,000,000 rows", lambda: formula(1_000_000), at_least(3, STATSMODELS)),
+    *[
+        Case(f"{name}, {n:,} x {p}", partial(results, (n, p), *calls))
+        for name, calls in RESULTS.items()
+        for n, p in (SMALL, TALL)
+    ],
+    *[
+        Case(f"growth of {name}, 3,000,000 x 3", partial(growth, call), at_most(1.2, TENTHS))
+        for name, call in GROWING.items()
+    ],
+]

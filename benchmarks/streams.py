@@ -1,28 +1,18 @@
-"""Time streaming, Dask and ridge_cv against their peers. Arguments select cases by part of their name."""
+"""Streaming, Dask and ridge_cv, beside their peers."""
 
-import sys
-import time
-import tracemalloc
-import warnings
+from functools import cache
 
 import dask.array as da
 import numpy as np
-import sklearn.linear_model
 import torch
+from sklearn.linear_model import RidgeCV
 
 import anyols
-from harness import compare, error_measure, problem, report
+from harness import OURS, TENSORS, Case, Work, at_least, at_most
+from problems import HAS_INTELEX, INTELEX, linear_models, problem, slope_error, with_ones
 
-try:
-    from sklearnex.linear_model import IncrementalLinearRegression
-except ImportError:  # it is built for x86-64 only
-    IncrementalLinearRegression = None
-
-OURS, ONE_SHOT, INTELEX, BY_HAND = "anyols", "anyols.fit", "intelex, incremental", "G += X.T @ X in float64"
-
-
-def chunks(X, y, rows):
-    return [(X[start : start + rows], y[start : start + rows]) for start in range(0, len(X), rows)]
+ONE_SHOT, INCREMENTAL = "anyols.fit", "intelex, incremental"
+BY_HAND, DASK = "G += X.T @ X in float64", "dask.array.linalg.lstsq"
 
 
 def accumulate(parts):
@@ -32,8 +22,8 @@ def accumulate(parts):
     return acc.fit().coef
 
 
-def incremental(parts):
-    model = IncrementalLinearRegression()
+def incremental(library, parts):
+    model = library.IncrementalLinearRegression()
     for X, y in parts:
         model.partial_fit(X, y)
     return model.coef_
@@ -48,80 +38,79 @@ def by_hand(parts):
     return np.linalg.solve(gram - np.outer(sums, sums / rows), cross - sums * total / rows)
 
 
-def stream(name, rows, targets, **data):
-    X, y = problem(**data)
-    parts = chunks(X, y, rows)
+def stream(rows, **shape):
+    X, y = problem(**shape)
+    parts = [(X[start : start + rows], y[start : start + rows]) for start in range(0, len(X), rows)]
     tensors = [tuple(map(torch.from_numpy, part)) for part in parts]
-    calls = {
-        OURS: lambda: accumulate(parts),
-        "anyols, tensors": lambda: accumulate(tensors),
-        ONE_SHOT: lambda: anyols.fit(X, y).coef,
-        BY_HAND: lambda: by_hand(parts),
-    }
-    if IncrementalLinearRegression:
-        calls[INTELEX] = lambda: incremental(parts)
-    return compare(name, calls, error_measure(X, y), targets)
+
+    def peers():
+        calls = {ONE_SHOT: lambda: anyols.fit(X, y).coef, BY_HAND: lambda: by_hand(parts)}
+        if intelex := linear_models().get(INTELEX):
+            calls[INCREMENTAL] = lambda: incremental(intelex, parts)
+        return calls
+
+    ours = {OURS: lambda: accumulate(parts), TENSORS: lambda: accumulate(tensors)}
+    return Work(ours, peers, slope_error(X, y))
 
 
-def with_dask(name):
-    X, y = problem(1_000_000, 50)
-    lazy, target = da.from_array(X, (100_000, -1), name=False), da.from_array(y, 100_000, name=False)
-    with_ones = da.from_array(np.column_stack([X, np.ones(len(X))]), (100_000, -1), name=False)
-    calls = {
-        OURS: lambda: anyols.fit(lazy, target).coef,
-        "dask.array.linalg.lstsq": lambda: da.linalg.lstsq(with_ones, target)[0].compute()[:-1],
-        ONE_SHOT: lambda: anyols.fit(X, y).coef,
-    }
-    return compare(name, calls, error_measure(X, y), {"dask.array.linalg.lstsq": 5})
+def long_stream(count):
+    """The peak memory should not grow with the count of chunks."""
+    X, y = problem(100_000, 10)
+    return Work({OURS: lambda: accumulate((X, y) for _ in range(count))}, memory=X)
 
 
-def search(name, targets, **data):
+def with_dask(rows, **shape):
+    X, y = problem(**shape)
+    lazy, target = da.from_array(X, (rows, -1), name=False), da.from_array(y, rows, name=False)
+
+    def peers():
+        A = da.from_array(with_ones(X), (rows, -1), name=False)
+        return {
+            DASK: lambda: da.linalg.lstsq(A, target)[0].compute()[:-1],
+            ONE_SHOT: lambda: anyols.fit(X, y).coef,
+        }
+
+    return Work({OURS: lambda: anyols.fit(lazy, target).coef}, peers, slope_error(X, y))
+
+
+def search(**shape):
     """The error is the distance from scikit-learn's least leave-one-out error, found by SVD."""
-    (X, y), ridges = problem(**data), np.geomspace(1e-2, 1e4, 20)
+    (X, y), ridges = problem(**shape), np.geomspace(1e-2, 1e4, 20)
 
     def peer(mode):
-        return -sklearn.linear_model.RidgeCV(ridges, gcv_mode=mode).fit(X, y).best_score_
+        return -RidgeCV(ridges, gcv_mode=mode).fit(X, y).best_score_
 
-    calls = {OURS: lambda: anyols.ridge_cv(X, y, ridges).loo_mse.min(), "RidgeCV": lambda: peer("auto")}
-    reference = peer("svd")
-    return compare(name, calls, lambda found: abs(found / reference - 1), targets)
-
-
-def scaling(name):
-    """Time and peak memory as the stream grows."""
-    X, y = problem(100_000, 10)
-    print(f"\n{name}")
-    for count in (100, 1000):
-        start = time.perf_counter()
-        accumulate((X, y) for _ in range(count))
-        seconds = time.perf_counter() - start
-        tracemalloc.start()
-        accumulate((X, y) for _ in range(count))
-        print(
-            f"  {count * len(X):.0e} rows: {seconds:.3f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.2f} MB"
-        )
-        tracemalloc.stop()
-    return []
+    reference = cache(lambda: peer("svd"))
+    return Work(
+        ours={OURS: lambda: anyols.ridge_cv(X, y, ridges).loo_mse.min()},
+        peers=lambda: {"RidgeCV": lambda: peer("auto")},
+        error=lambda found: abs(found / reference() - 1),
+    )
 
 
-CASES = {
-    "stream 500k x 100 by 20,000": lambda name: stream(
-        name, 20_000, {INTELEX: 1.5, ONE_SHOT: 1 / 1.3}, n=500_000, p=100
+CASES = [
+    Case(
+        "stream 500k x 100 by 20,000",
+        lambda: stream(20_000, n=500_000, p=100),
+        at_most(1.3, ONE_SHOT),
+        *([at_least(1.5, INCREMENTAL)] if HAS_INTELEX else []),
     ),
-    "stream 64 chunks of 4096 x 768, float32": lambda name: stream(
-        name, 4096, {BY_HAND: 1 / 1.3}, n=64 * 4096, p=768, dtype="float32"
+    Case(
+        "stream 64 chunks of 4096 x 768, float32",
+        lambda: stream(4096, n=64 * 4096, p=768, dtype="float32"),
+        at_most(1.3, BY_HAND),
     ),
-    "stream 500k x 100, kappa 1e6": lambda name: stream(name, 20_000, {}, n=500_000, p=100, kappa=1e6),
-    "stream 500k x 100, float32": lambda name: stream(name, 20_000, {}, n=500_000, p=100, dtype="float32"),
-    "stream 100k x 30 by 256": lambda name: stream(name, 256, {}, n=100_000, p=30),
-    "Dask 1M x 50 in 10 blocks": with_dask,
-    "ridge_cv 20,000 x 500, 100 targets": lambda name: search(name, {"RidgeCV": 3}, n=20_000, p=500, k=100),
-    "ridge_cv 500 x 3000": lambda name: search(name, {}, n=500, p=3000),
-    "ridge_cv 442 x 10": lambda name: search(name, {}, n=442, p=10),
-    "scaling, 10 columns by 100,000": scaling,
-}
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    chosen = [name for name in CASES if any(part in name for part in sys.argv[1:] or [""])]
-    report([verdict for name in chosen for verdict in CASES[name](name)])
+    Case("stream 500k x 100, kappa 1e6", lambda: stream(20_000, n=500_000, p=100, kappa=1e6)),
+    Case("stream 500k x 100, float32", lambda: stream(20_000, n=500_000, p=100, dtype="float32")),
+    Case("stream 100k x 30 by 256", lambda: stream(256, n=100_000, p=30)),
+    Case("stream 442 x 10 by 100", lambda: stream(100, n=442, p=10)),
+    Case("Dask 1M x 50 in 10 blocks", lambda: with_dask(100_000, n=1_000_000, p=50), at_least(5, DASK)),
+    Case("Dask 2000 x 10 in 4 blocks", lambda: with_dask(500, n=2000, p=10)),
+    Case(
+        "ridge_cv 20,000 x 500, 100 targets", lambda: search(n=20_000, p=500, k=100), at_least(3, "RidgeCV")
+    ),
+    Case("ridge_cv 500 x 3000", lambda: search(n=500, p=3000)),
+    Case("ridge_cv 442 x 10", lambda: search(n=442, p=10)),
+    Case("scaling, 10 columns by 100,000, 1e7 rows", lambda: long_stream(100)),
+    Case("scaling, 10 columns by 100,000, 1e8 rows", lambda: long_stream(1000)),
+]

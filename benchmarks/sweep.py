@@ -1,67 +1,36 @@
-"""Look for slow corners: other shapes, layouts and options, each beside the fastest peer that offers them.
+"""Look for slow corners: other shapes, layouts and options, beside the peers that offer them."""
 
-Arguments select cases by part of their name. The memory column is the peak beyond the inputs.
-"""
-
-import sys
-import tracemalloc
-import warnings
+from functools import partial
 
 import numpy as np
-import sklearn.linear_model
 import torch
 
 import anyols
-from harness import best_time, problem
+from harness import OURS, Case, Work
+from problems import GELS, INTELEX, SKLEARN, linear_models, problem, with_ones
 
-try:
-    import sklearnex.linear_model
-except ImportError:  # it is built for x86-64 only
-    sklearnex = None
 
-PEERS = {"scikit-learn": sklearn.linear_model} | ({"intelex": sklearnex.linear_model} if sklearnex else {})
-rng = np.random.default_rng(1)
+def unchanged(X):
+    return X
+
+
+def with_offsets(X):
+    return X + 1000
 
 
 def with_gaps(X):
-    X[rng.integers(len(X), size=len(X) // 100), 0] = np.nan
+    X[np.random.default_rng(1).integers(len(X), size=len(X) // 100), 0] = np.nan
     return X
 
 
 def with_dummy_trap(X):
-    X[:, :5] = np.eye(5)[rng.integers(5, size=len(X))]
+    X[:, :5] = np.eye(5)[np.random.default_rng(1).integers(5, size=len(X))]
     return X
 
 
 def with_timestamps(X):
     X[:, 0] = 1.7e9 + np.arange(len(X))
-    return X * 10.0 ** rng.integers(-3, 4, X.shape[1])
-
-
-def plain(shape, change=lambda X: X, **options):
-    X, y = problem(**shape)
-    X, n = change(X), len(y)
-    weights = {"real": rng.random(n), "mask": rng.random(n) < 0.7}.get(options.pop("weights", None))
-
-    def peer(library):
-        rows = ~np.isnan(X).any(axis=1) if "missing" in options else slice(None)
-        model = library.Ridge(options["ridge"]) if "ridge" in options else library.LinearRegression()
-        return model.fit(X[rows], y[rows], sample_weight=weights)
-
-    peers = {name: lambda library=library: peer(library) for name, library in PEERS.items()}
-    if X.shape[1] > 10_000:
-        peers.pop("intelex", None)  # it asks for a p × p matrix
-    return X, lambda: anyols.fit(X, y, weights=weights, **options).coef, peers
-
-
-def batched(shape, change=lambda X: X):
-    X, y = problem(**shape)
-    X = change(X)
-    A, Y = (
-        torch.from_numpy(np.concatenate([X, np.ones_like(X[..., :1])], axis=-1)),
-        torch.from_numpy(y)[..., None],
-    )
-    return X, lambda: anyols.fit(X, y).coef, {"torch gels": lambda: torch.linalg.lstsq(A, Y, driver="gels")}
+    return X * 10.0 ** np.random.default_rng(1).integers(-3, 4, X.shape[1])
 
 
 def with_singular_members(X):
@@ -69,105 +38,126 @@ def with_singular_members(X):
     return X
 
 
-def bootstrap(shape, draws):
+def plain(shape, change=unchanged, weights=None, **options):
+    (X, y), rng = problem(**shape), np.random.default_rng(1)
+    X = change(X)
+    weights = {"real": rng.random(len(y)), "mask": rng.random(len(y)) < 0.7}.get(weights)
+
+    def peer(library):
+        rows = ~np.isnan(X).any(axis=1) if "missing" in options else slice(None)
+        model = library.Ridge(options["ridge"]) if "ridge" in options else library.LinearRegression()
+        return model.fit(X[rows], y[rows], sample_weight=weights)
+
+    def peers():
+        calls = {name: partial(peer, library) for name, library in linear_models().items()}
+        if X.shape[1] > 10_000:
+            calls.pop(INTELEX, None)  # it asks for a p × p matrix
+        return calls
+
+    return Work({OURS: lambda: anyols.fit(X, y, weights=weights, **options).coef}, peers, memory=X)
+
+
+def targets_with_gaps(**shape):
+    """Each target loses its own 1% of the rows."""
+    X, Y = problem(**shape)
+    Y[np.random.default_rng(1).random(Y.shape) < 0.01] = np.nan
+
+    def peers():
+        model = linear_models()[SKLEARN].LinearRegression()
+        return {SKLEARN: lambda: [model.fit(X[~np.isnan(y)], y[~np.isnan(y)]) for y in Y.T]}
+
+    return Work({OURS: lambda: anyols.fit(X, Y, missing="drop").coef}, peers, memory=X)
+
+
+def batched(members, change=unchanged, **shape):
+    X, y = problem(**shape, batch=(members,))
+    X = change(X)
+
+    def peers():
+        A, Y = torch.from_numpy(with_ones(X)), torch.from_numpy(y)[..., None]
+        return {GELS: lambda: torch.linalg.lstsq(A, Y, driver="gels")}
+
+    return Work({OURS: lambda: anyols.fit(X, y).coef}, peers, memory=X)
+
+
+def bootstrap(draws, **shape):
     X, y = problem(**shape)
-    counts = rng.poisson(size=(draws, len(y)))
-    model = sklearn.linear_model.LinearRegression()
-    peers = {"scikit-learn": lambda: [model.fit(X, y, sample_weight=draw) for draw in counts]}
-    return X, lambda: anyols.fit(X, y, counts=counts).coef, peers
+    counts = np.random.default_rng(1).poisson(size=(draws, len(y)))
+
+    def peers():
+        model = linear_models()[SKLEARN].LinearRegression()
+        return {SKLEARN: lambda: [model.fit(X, y, sample_weight=draw) for draw in counts]}
+
+    return Work({OURS: lambda: anyols.fit(X, y, counts=counts).coef}, peers, memory=X)
 
 
-def predict(shape, change=lambda X: X):
+def predict(shape, change=unchanged):
     X, y = problem(**shape)
     X = change(X)
-    fit, models = (
-        anyols.fit(X, y),
-        {name: library.LinearRegression().fit(X, y) for name, library in PEERS.items()},
-    )
-    return X, lambda: fit.predict(X), {name: lambda m=model: m.predict(X) for name, model in models.items()}
+
+    def peers():
+        models = {name: library.LinearRegression().fit(X, y) for name, library in linear_models().items()}
+        return {name: partial(model.predict, X) for name, model in models.items()}
+
+    return Work({OURS: partial(anyols.fit(X, y).predict, X)}, peers, memory=X)
 
 
-TALL, NARROW, SINGLE = dict(n=400_000, p=80), dict(n=1_500_000, p=7), dict(n=400_000, p=80, dtype="float32")
-CASES = {
-    **{
-        f"{n:,} x {p}, {dtype}": lambda n=n, p=p, dtype=dtype: plain(dict(n=n, p=p, dtype=dtype))
-        for n, p in [
-            *[
-                (60, 3),
-                (1000, 30),
-                (10_000, 20),
-                (20_000, 100),
-                (100_000, 10),
-                (5_000_000, 1),
-                (3_000_000, 3),
-            ],
-            *[
-                (1_500_000, 7),
-                (1_000_000, 16),
-                (1_000_000, 40),
-                (400_000, 80),
-                (100_000, 300),
-                (10_000, 2000),
-            ],
-        ]
-        for dtype in ("float64", "float32")
-    },
-    **{
-        f"{size}, {name}": lambda shape=shape, options=options: plain(shape, **options)
-        for size, shape in {
-            "400,000 x 80": TALL,
-            "400,000 x 80 float32": SINGLE,
-            "1,500,000 x 7": NARROW,
-        }.items()
-        for name, options in {
-            "Fortran order": dict(change=np.asfortranarray),
-            "strided": dict(change=lambda X: np.repeat(X, 2, axis=1)[:, ::2]),
-            "offsets": dict(change=lambda X: X + 1000),
-            "weights": dict(weights="real"),
-            "mask": dict(weights="mask"),
-            "ridge": dict(ridge=1.0),
-            "missing rows": dict(change=with_gaps, missing="drop"),
-            "dummy trap": dict(change=with_dummy_trap),
-        }.items()
-    },
-    "400,000 x 80, timestamps and mixed units": lambda: plain(TALL, with_timestamps),
-    "400,000 x 80, integers": lambda: plain(TALL, lambda X: (X * 100).astype(np.int32)),
-    "400,000 x 80, exact fit": lambda: plain(TALL | dict(r2=1)),
-    "50,000 x 100, 300 targets": lambda: plain(dict(n=50_000, p=100, k=300)),
-    "200 x 5, 300,000 targets": lambda: plain(dict(n=200, p=5, k=300_000)),
-    "wide 100 x 1,000,000": lambda: plain(dict(n=100, p=1_000_000)),
-    "wide 1000 x 5000, ridge": lambda: plain(dict(n=1000, p=5000), ridge=1.0),
-    "wide 25 x 512, ridge": lambda: plain(dict(n=25, p=512), ridge=1.0),
-    "batch 200,000 x (12 x 3)": lambda: batched(dict(n=12, p=3, batch=(200_000,))),
-    "batch 10,000 x (150 x 12)": lambda: batched(dict(n=150, p=12, batch=(10_000,))),
-    "batch 20,000 x (100 x 8), float32": lambda: batched(dict(n=100, p=8, batch=(20_000,), dtype="float32")),
-    "batch 20,000 x (100 x 8), 1% singular": lambda: batched(
-        dict(n=100, p=8, batch=(20_000,)), with_singular_members
-    ),
-    "batch 500 x (1000 x 50)": lambda: batched(dict(n=1000, p=50, batch=(500,))),
-    "bootstrap 300 x (20,000 x 10)": lambda: bootstrap(dict(n=20_000, p=10), 300),
-    "predict 400,000 x 80": lambda: predict(TALL),
-    "predict 400,000 x 80, offsets": lambda: predict(TALL, lambda X: X + 1000),
-    "predict 1,500,000 x 7, offsets": lambda: predict(NARROW, lambda X: X + 1000),
-    "predict 442 x 10": lambda: predict(dict(n=442, p=10)),
+SHAPES = [
+    *[(60, 3), (1000, 30), (10_000, 20), (20_000, 100), (100_000, 10), (5_000_000, 1), (3_000_000, 3)],
+    *[(1_500_000, 7), (1_000_000, 16), (1_000_000, 40), (400_000, 80), (100_000, 300), (10_000, 2000)],
+]
+TALL, NARROW, SMALL = dict(n=400_000, p=80), dict(n=1_500_000, p=7), dict(n=442, p=10)
+SIZES = {
+    "400,000 x 80": TALL,
+    "400,000 x 80 float32": dict(TALL, dtype="float32"),
+    "1,500,000 x 7": NARROW,
+    "442 x 10": SMALL,
 }
-
-
-def peak_megabytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    print(f"{'':44}{'ms':>10}{'peer ms':>10}{'ratio':>7}{'X MB':>7}{'MB':>7}  peer")
-    for name in (name for name in CASES if any(part in name for part in sys.argv[1:] or [""])):
-        X, ours, peers = CASES[name]()
-        time = best_time(ours, 0.3)[0]
-        peer_time, peer = min((best_time(call, 0.3)[0], peer) for peer, call in peers.items())
-        figures = f"{time * 1e3:10.3f}{peer_time * 1e3:10.3f}{peer_time / time:7.2f}"
-        print(f"{name:44}{figures}{X.nbytes / 1e6:7.0f}{peak_megabytes(ours):7.0f}  {peer}", flush=True)
+OPTIONS = {
+    "Fortran order": dict(change=np.asfortranarray),
+    "strided": dict(change=lambda X: np.repeat(X, 2, axis=1)[:, ::2]),
+    "offsets": dict(change=with_offsets),
+    "weights": dict(weights="real"),
+    "mask": dict(weights="mask"),
+    "ridge": dict(ridge=1.0),
+    "missing rows": dict(change=with_gaps, missing="drop"),
+    "dummy trap": dict(change=with_dummy_trap),
+}
+CASES = [
+    *[
+        Case(f"{n:,} x {p}, {dtype}", partial(plain, dict(n=n, p=p, dtype=dtype)))
+        for n, p in SHAPES
+        for dtype in ("float64", "float32")
+    ],
+    *[
+        Case(f"{size}, {name}", partial(plain, shape, **options))
+        for size, shape in SIZES.items()
+        for name, options in OPTIONS.items()
+    ],
+    Case("400,000 x 80, timestamps and mixed units", lambda: plain(TALL, with_timestamps)),
+    Case("400,000 x 80, integers", lambda: plain(TALL, lambda X: (X * 100).astype(np.int32))),
+    Case("400,000 x 80, exact fit", lambda: plain(dict(TALL, r2=1))),
+    Case("442 x 10, kappa 1e6", lambda: plain(dict(SMALL, kappa=1e6))),
+    Case("442 x 10, 20 targets", lambda: plain(dict(SMALL, k=20))),
+    Case("50,000 x 100, 300 targets", lambda: plain(dict(n=50_000, p=100, k=300))),
+    Case("200 x 5, 300,000 targets", lambda: plain(dict(n=200, p=5, k=300_000))),
+    Case("442 x 10, 20 targets with missing rows", lambda: targets_with_gaps(**SMALL, k=20)),
+    Case("20,000 x 20, 100 targets with missing rows", lambda: targets_with_gaps(n=20_000, p=20, k=100)),
+    Case("wide 100 x 1,000,000", lambda: plain(dict(n=100, p=1_000_000))),
+    Case("wide 1000 x 5000, ridge", lambda: plain(dict(n=1000, p=5000), ridge=1.0)),
+    Case("wide 25 x 512", lambda: plain(dict(n=25, p=512))),
+    Case("wide 25 x 512, ridge", lambda: plain(dict(n=25, p=512), ridge=1.0)),
+    Case("batch 10 x (50 x 4)", lambda: batched(10, n=50, p=4)),
+    Case("batch 10 x (50 x 4), one singular", lambda: batched(10, with_singular_members, n=50, p=4)),
+    Case("batch 200,000 x (12 x 3)", lambda: batched(200_000, n=12, p=3)),
+    Case("batch 10,000 x (150 x 12)", lambda: batched(10_000, n=150, p=12)),
+    Case("batch 20,000 x (100 x 8), float32", lambda: batched(20_000, n=100, p=8, dtype="float32")),
+    Case("batch 20,000 x (100 x 8), 1% singular", lambda: batched(20_000, with_singular_members, n=100, p=8)),
+    Case("batch 500 x (1000 x 50)", lambda: batched(500, n=1000, p=50)),
+    Case("bootstrap 20 x (442 x 10)", lambda: bootstrap(20, **SMALL)),
+    Case("bootstrap 300 x (20,000 x 10)", lambda: bootstrap(300, n=20_000, p=10)),
+    Case("predict 400,000 x 80", lambda: predict(TALL)),
+    Case("predict 400,000 x 80, offsets", lambda: predict(TALL, with_offsets)),
+    Case("predict 1,500,000 x 7, offsets", lambda: predict(NARROW, with_offsets)),
+    Case("predict 442 x 10", lambda: predict(SMALL)),
+]

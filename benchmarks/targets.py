@@ -1,82 +1,70 @@
-"""Time anyols.fit against its peers and its speed targets. Arguments select cases by part of their name."""
+"""anyols.fit beside its peers, with the main speed targets."""
 
-import sys
-import warnings
+from functools import partial
 
 import numpy as np
-import sklearn.linear_model
 import torch
 
 import anyols
-from harness import bandwidth, best_time, error_measure, floor, matmul_rate, problem, report
+from harness import OURS, TENSORS, Case, Work, at_least, at_most
+from problems import (
+    GELS,
+    HAS_INTELEX,
+    INTELEX,
+    SKLEARN,
+    fit_floors,
+    linear_models,
+    problem,
+    slope_error,
+    with_ones,
+)
 
-try:
-    import sklearnex.linear_model
-except ImportError:  # it is built for x86-64 only
-    sklearnex = None
-
-INTELEX, SKLEARN, GELS, TENSORS = "scikit-learn-intelex", "scikit-learn", "torch gels", "anyols, tensors"
-
-# The data, the peer, and the least ratio of the peer's time to ours.
-CASES = {
-    "500k x 100, float64": (dict(n=500_000, p=100), INTELEX, 2),
-    "500k x 100, float32": (dict(n=500_000, p=100, dtype="float32"), INTELEX, 2),
-    "1M x 10": (dict(n=1_000_000, p=10), INTELEX, 1.5),
-    "30k x 1000, R2 0.999": (dict(n=30_000, p=1000, r2=0.999), INTELEX, 1.7),
-    "500k x 100, float64, kappa 1e6": (dict(n=500_000, p=100, kappa=1e6), GELS, 3),
-    "500k x 100, float32, kappa 1e3": (dict(n=500_000, p=100, dtype="float32", kappa=1e3), GELS, 3),
-    "batch of 20,000 x (100 x 8)": (dict(n=100, p=8, batch=(20_000,)), GELS, 4),
-    "500 x 20, 100,000 targets": (dict(n=500, p=20, k=100_000), SKLEARN, 8),
-    "442 x 10": (dict(n=442, p=10), SKLEARN, 3),
-}
-TENSOR_TARGET = 0.8
+LSTSQ = "numpy.linalg.lstsq"
+FASTEST = [INTELEX] if HAS_INTELEX else [SKLEARN, GELS]
 
 
 def ours(X, y):
     fit = anyols.fit(X, y)
-    return fit.coef, fit.intercept, fit.r2
+    return (fit.coef, fit.intercept, fit.r2)[0]
 
 
-def contenders(X, y):
-    """Calls that return slopes. Those without an intercept get their column of ones for free."""
-    A = np.concatenate([X, np.ones_like(X[..., :1])], axis=-1)
-    Y = y if y.ndim == X.ndim else y[..., None]
-    tensors = [torch.from_numpy(a) for a in (X, y, A, Y)]
+def peers(X, y):
+    A, Y = with_ones(X), y if y.ndim == X.ndim else y[..., None]
+    tensors = torch.from_numpy(A), torch.from_numpy(Y)
     calls = {
-        "anyols": lambda: ours(X, y)[0],
-        TENSORS: lambda: ours(*tensors[:2])[0],
         "solve(X.T @ X, X.T @ y)": lambda: np.linalg.solve(A.mT @ A, A.mT @ Y)[..., :-1, :],
-        GELS: lambda: torch.linalg.lstsq(*tensors[2:], driver="gels").solution[..., :-1, :],
+        GELS: lambda: torch.linalg.lstsq(*tensors, driver="gels").solution[..., :-1, :],
     }
     if X.ndim == 2:
-        calls["numpy.linalg.lstsq"] = lambda: np.linalg.lstsq(A, Y)[0][:-1]
-        calls[SKLEARN] = lambda: sklearn.linear_model.LinearRegression().fit(X, y).coef_.T
-        if sklearnex:
-            calls[INTELEX] = lambda: sklearnex.linear_model.LinearRegression().fit(X, y).coef_.T
+        calls[LSTSQ] = lambda: np.linalg.lstsq(A, Y)[0][:-1]
+        for name, library in linear_models().items():
+            calls[name] = lambda library=library: library.LinearRegression().fit(X, y).coef_.T
     return calls
 
 
-def run(name, options, peer, target):
-    X, y = problem(**options)
-    error, times = error_measure(X, y), {}
-    print(f"\n{name}\n  {'':26}{'ms':>10}{'over ours':>11}{'error':>9}")
-    for contender, call in contenders(X, y).items():
-        times[contender], coef = best_time(call)
-        ratio = times[contender] / times["anyols"]
-        print(f"  {contender:26}{times[contender] * 1e3:10.3f}{ratio:11.2f}{error(coef):9.0e}")
-    print(f"  {'floor':26}{floor(X, y) * 1e3:10.3f}")
-    if peer not in times:
-        print(f"  {peer} is not installed, so the target is against the next fastest peer")
-        peer = min((SKLEARN, GELS), key=times.get)
-    verdicts = [(f"{name}: {peer} over ours", times[peer] / times["anyols"], target)]
-    if X.size + y.size > 1e6:
-        verdicts.append((f"{name}: NumPy over tensors", times["anyols"] / times[TENSORS], TENSOR_TARGET))
-    return verdicts
+def fitting(**shape):
+    X, y = problem(**shape)
+    return Work(
+        ours={OURS: partial(ours, X, y), TENSORS: partial(ours, torch.from_numpy(X), torch.from_numpy(y))},
+        peers=lambda: peers(X, y),
+        error=slope_error(X, y),
+        floors=lambda: fit_floors(X, y),
+    )
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    rates = ", ".join(f"{matmul_rate(np.dtype(d)) / 1e9:.0f} GFLOP/s in {d}" for d in ("float64", "float32"))
-    print(f"This machine: {bandwidth() / 1e9:.0f} GB/s, {rates}")
-    chosen = [name for name in CASES if any(part in name for part in sys.argv[1:] or [""])]
-    report([verdict for name in chosen for verdict in run(name, *CASES[name])])
+def large(name, target, **shape):
+    """On large data, tensors must also keep up with NumPy arrays."""
+    return Case(name, lambda: fitting(**shape), target, at_least(0.8, OURS, ours=TENSORS))
+
+
+CASES = [
+    large("500k x 100, float64", at_least(2, *FASTEST), n=500_000, p=100),
+    large("500k x 100, float32", at_least(2, *FASTEST), n=500_000, p=100, dtype="float32"),
+    large("1M x 10", at_least(1.5, *FASTEST), n=1_000_000, p=10),
+    large("30k x 1000, R2 0.999", at_least(1.7, *FASTEST), n=30_000, p=1000, r2=0.999),
+    large("500k x 100, float64, kappa 1e6", at_least(3, GELS), n=500_000, p=100, kappa=1e6),
+    large("500k x 100, float32, kappa 1e3", at_least(3, GELS), n=500_000, p=100, dtype="float32", kappa=1e3),
+    large("batch of 20,000 x (100 x 8)", at_least(4, GELS), n=100, p=8, batch=(20_000,)),
+    large("500 x 20, 100,000 targets", at_least(8, SKLEARN), n=500, p=20, k=100_000),
+    Case("442 x 10", lambda: fitting(n=442, p=10), at_least(3, SKLEARN), at_most(1.5, LSTSQ)),
+]
