@@ -48,7 +48,9 @@ def types(session):
 @nox.session
 def numpy(session):
     """Run the tests on NumPy."""
-    run_tests(session, "numpy", "dask[array,dataframe,distributed]", "formulaic", "polars")
+    run_tests(
+        session, "numpy", "dask[array,dataframe,distributed]", "formulaic", "polars", "pyarrow", "xarray"
+    )
 
 
 @nox.session

@@ -220,3 +220,34 @@ def test_a_long_stream_keeps_its_dependence():
         acc.update(columns(values[:, 0], np.eye(3)[rng.integers(3, size=50)]), values[:, 1])
     with pytest.warns(anyols.RankWarning):
         assert acc.fit().rank == 4
+
+
+@pytest.mark.parametrize("order", ["first", "last", "merged in", "merged into", "saved"])
+@pytest.mark.parametrize("ridge", [0, 1e-3])
+def test_one_float32_row_costs_no_float64_column(xp, order, ridge):
+    xp.need_float64()
+    t = 1.7e9 + np.arange(600.0)  # float32 holds the first, and would round the rest to a few values
+    one, rest = (xp.array(t[:1], "float32"), [0.0]), (xp.array(t[1:]), xp.array(2 * (t[1:] - t[0])))
+    narrow, wide = anyols.Accumulator().update(*one), anyols.Accumulator().update(*rest)
+    acc = {
+        "first": lambda: narrow.update(*rest),
+        "last": lambda: wide.update(*one),
+        "merged in": lambda: wide.merge(narrow),
+        "merged into": lambda: narrow.merge(wide),
+        "saved": lambda: copy.deepcopy(narrow).update(*rest),
+    }[order]()
+    xp.close(acc.fit(ridge).coef, [2], 1e-10)
+
+
+def test_a_float64_row_does_not_pass_off_float32_sums_as_exact():
+    rng = np.random.default_rng(0)
+    design = np.eye(3)[rng.integers(3, size=4000)]
+    target = design @ [1.0, 2, 6] + rng.integers(-1, 2, 4000)
+    acc = (
+        anyols.Accumulator()
+        .update(design[1:].astype("f4"), target[1:].astype("f4"))
+        .update(design[:1], target[:1])
+    )
+    for same in (acc, pickle.loads(pickle.dumps(acc))):
+        with pytest.warns(anyols.RankWarning):
+            assert same.fit().coef == pytest.approx(exact.solve(design, target).coef, abs=1e-5)

@@ -5,6 +5,7 @@ import pytest
 
 import anyols
 import exact
+from anyols._data.partition import Partition
 from designs import X, awkward, columns, conditioned, x, y, z
 
 
@@ -33,8 +34,9 @@ def test_promise_without_intercept(xp, dtype, kappa):
 @pytest.fixture
 def sampled(monkeypatch):
     """Treat data of a size that exact arithmetic can check as long: a pilot sample, and many blocks."""
-    monkeypatch.setattr("anyols._kernel.factor.PILOT_ENTRIES", 0)
-    monkeypatch.setattr("anyols._kernel.rows.Rows.plan", lambda rows, cost=8: (min(rows.n, 3000), 2))
+    monkeypatch.setattr("anyols._tuning.PILOT_ENTRIES", 0)
+    blocks = lambda source, cost=8: Partition.by(3000, source.n, 2)  # noqa: E731
+    monkeypatch.setattr("anyols._data.source.Source.partition", blocks)
 
 
 @pytest.mark.parametrize("seed", range(8))

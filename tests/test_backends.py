@@ -30,7 +30,7 @@ def test_panel_products(xp, dtype, rows, p, k, lead):
     with backend.guard():
         panel = backend.panel(lead, *parts, parts[0][0].dtype, xp.array(factors * 1.0), xp.array(factors > 0))
     panel.subtract(xp.array(coef, dtype))
-    gram, cross = arrange(backend, *panel.products(True))
+    gram, cross = arrange(backend, *panel.products(True)[:2])
     xp.close(gram, design.mT @ design)
     xp.close(cross, design.mT @ (targets - design @ coef))
     xp.close(backend.squares(panel.y), ((targets - design @ coef) ** 2).sum(axis=-2, keepdims=True))
@@ -42,7 +42,9 @@ def test_cholesky_and_inverse(xp, shape):
     upper = np.triu(np.random.default_rng(0).uniform(-1, 1, shape) / size) + np.eye(size)
     xp.close(backend.cholesky(xp.array(upper.mT @ upper)), upper, floor=xp.tolerance)
     xp.close(backend.invert_upper(xp.array(upper)), np.linalg.inv(upper), floor=xp.tolerance)
-    assert backend.cholesky(xp.array(upper.mT @ upper - 2 * np.eye(size))) is None
+    with backend.guard():
+        failed = backend.cholesky(xp.array(upper.mT @ upper - 2 * np.eye(size)))
+    assert np.isnan(xp.host(failed)).any(axis=(-2, -1)).all()
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "float16"])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import anyols
-from anyols._backend import backend_of, remote
+from anyols._backend import backend_of
 from designs import X, columns, conditioned, y
 
 
@@ -84,7 +84,7 @@ def card(request, xp, monkeypatch):
         pytest.skip("not like a GPU")
     kind, sent = type(backend_of(xp.array([0.0]))), []
     from_host = kind.from_host
-    monkeypatch.setattr(remote, "gpu_array", lambda index: xp.array([0.0]))
+    monkeypatch.setattr("anyols._backend.gpu_array", lambda index: xp.array([0.0]))
     monkeypatch.setattr(kind, "from_host", lambda self, a: sent.append(a.size) or from_host(self, a))
     if request.param == "in blocks":
         monkeypatch.setattr(kind, "memory", lambda self: 0)
@@ -123,7 +123,7 @@ def test_compute_on_keeps_gradients(xp, torch, card):
 
 
 def test_compute_on_without_a_gpu(monkeypatch):
-    monkeypatch.setattr("anyols._offload._outweighs_the_transfer", lambda X, y: True)
+    monkeypatch.setattr("anyols._inputs.compute_on._outweighs_the_transfer", lambda X, y: True)
     assert anyols.fit(X, y, compute_on="auto").coef == pytest.approx([2, 3])
     with pytest.raises(ValueError, match=r"'cuda:99'.*finds that GPU"):
         anyols.fit(X, y, compute_on="cuda:99")

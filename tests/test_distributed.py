@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import anyols
@@ -153,3 +154,28 @@ def test_all_merge(xp, torch, tmp_path):
     first, second = (np.load(tmp_path / f"{rank}.npy") for rank in "01")
     assert first.tobytes() == second.tobytes()
     assert all(max(exact.shortfall(row[:-1], row[-1], design, target)) < 1 for row in first)
+
+
+def test_target_names_are_kept(da):
+    import dask.dataframe as dd
+
+    data = pd.DataFrame({"x": np.arange(20.0)}).eval("u = 2 * x").eval("v = 100 - x")
+    lazy = dd.from_pandas(data, 2)
+    for design, targets in [
+        (lazy[["x"]], lazy[["u", "v"]]),
+        (da.from_array(data[["x"]].to_numpy(), 10), data[["u", "v"]]),
+    ]:
+        assert anyols.fit(design, targets).evaluate(data[["x"]], data[["v", "u"]]).r2 == pytest.approx([1, 1])
+
+
+def test_an_xarray_is_read_as_its_array(da):
+    import xarray as xr
+
+    for design in (xr.DataArray(X), xr.DataArray(X).chunk(3)):
+        fit = anyols.fit(
+            design,
+            xr.DataArray(y),
+            weights=xr.DataArray(np.ones(8)),
+            cov=anyols.Cluster(xr.DataArray(X[:, 1])),
+        )
+        assert fit.predict(xr.DataArray([[10, 1]])) == pytest.approx([24])

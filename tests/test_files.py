@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -134,3 +135,25 @@ def test_no_changed_byte_gives_a_wrong_fit():
         else:
             assert str(loaded.summary()) == expected
     assert refused > len(original) / 14
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with pytest.raises(OSError, match="pipe or a device"):
+        anyols.fit(X, y).save(path)
+    assert path.is_fifo()
+
+
+def test_t_survives_an_rss_out_of_range(xp, tmp_path):
+    scale = 1e-200 if xp.has_float64 else 1e-25
+    fit = anyols.fit(xp.array(X), xp.array(y * scale))
+    fit.save(tmp_path / "fit")
+    for same in (fit, anyols.load(tmp_path / "fit", xp.array([0.0]))):
+        xp.close(same.summary().t, [1.5**0.5, 105**0.5, 45**0.5], 100 * xp.tolerance)
+
+
+def test_pickles_name_no_private_class():
+    fit = anyols.fit_groups(X, y, [("a", 1)] * 8, cov="HC1")
+    results = fit, fit.summary(), fit.summary().contrast([0, 1, 0]), anyols.ridge_cv(X, y, [1]), anyols.HAC(1)
+    assert b"anyols._" not in pickle.dumps([*results, anyols.Accumulator().update(X, y), anyols.fit])

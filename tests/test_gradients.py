@@ -202,3 +202,72 @@ def test_errors_and_warnings_still_come_with_gradients(xp, gradient):
 def test_a_gradient_is_never_dropped_on_the_way_to_numpy(xp, gradient):
     with pytest.raises(TypeError, match="y carries derivatives"):
         gradient(lambda y: anyols.fit(X, y).rss, xp.array(y))
+
+
+@pytest.mark.parametrize("name", ["tall", "batch of many targets", "wide with ridge", "dependent with ridge"])
+@pytest.mark.parametrize("route", ["backward", "forward"])
+def test_a_weight_of_zero_has_its_one_sided_gradient(xp, gradient, name, route):
+    xp.need_float64()
+    if xp.name.startswith("jax") and (route == "forward" or name not in ("tall", "wide with ridge")):
+        pytest.skip("JAX has one route, and compiles each shape")
+    function, design, target, weights, *rest = cases(xp.array)[name]
+
+    def loss(weights):
+        return sum(
+            (a * a).sum() for a in function(xp.array(design), xp.array(target), weights, *map(xp.array, rest))
+        )
+
+    def at(first):
+        given = xp.array(np.append(first, weights[1:]))
+        return xp.module.func.jacfwd(loss)(given) if route == "forward" else gradient(loss, given)[0]
+
+    xp.close(at(0), xp.host(at(1e-11)), 1e-6)
+
+
+@pytest.mark.parametrize("junk", [np.nan, np.inf, 1e30])
+def test_an_idle_row_that_is_not_finite_has_no_gradient(xp, gradient, junk):
+    design, target = xp.array([*X, [junk, 1]], "float32"), xp.array([*y, 1], "float32")
+    fit = anyols.fit(xp.array(X), xp.array(y))
+    errors = y - 1 - X @ [2, 3]
+    (found,) = gradient(lambda w: anyols.fit(design, target, weights=w).rss, xp.array([1.0] * 8 + [0]))
+    xp.close(found, [*errors**2, 0], 1e-4)
+    (found,) = gradient(
+        lambda w: fit.evaluate(xp.array([*X, [1, 0]]), xp.array([*y, 6]), weights=w).mse,
+        xp.array([1.0] * 8 + [0]),
+    )
+    xp.close(found[-1], (9 - 1) / 8, 1e-4)
+
+
+@pytest.mark.parametrize("result", ["coef", "rss", "stderr"])
+def test_third_derivatives_are_refused(xp, result):
+    if xp.name not in ("torch", "jax"):
+        pytest.skip("once for each library with autodiff")
+
+    def value(t):
+        fit = anyols.fit(xp.array(X) + t * xp.array(X[::-1] ** 2), xp.array(y), cov="HC0")
+        return (fit.summary().stderr if result == "stderr" else getattr(fit, result)).sum()
+
+    def backward(f):
+        def derivative(t):
+            t = t if t.requires_grad else t.requires_grad_()
+            return xp.module.autograd.grad(f(t), t, create_graph=True)[0]
+
+        return derivative
+
+    if xp.name == "jax":
+        import jax
+
+        orders = [(jax.grad, jax.jacfwd, jax.grad)]
+    else:
+        grad, forward = xp.module.func.grad, xp.module.func.jacfwd
+        orders = [
+            (backward,) * 3,
+            (grad,) * 3,
+            (forward,) * 3,
+            (grad, backward, backward),
+            (forward, forward, backward),
+        ]
+    for first, second, third in orders:
+        assert np.isfinite(xp.host(second(first(value))(xp.array(0.0))))
+        with pytest.raises(RuntimeError, match="third"):
+            third(second(first(value)))(xp.array(0.0))

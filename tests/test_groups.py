@@ -5,6 +5,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import anyols
@@ -55,7 +56,7 @@ def test_labels_on_the_device(xp, tmp_path):
 def test_ragged_groups_with_every_option(xp, cov, monkeypatch):
     if xp.name.startswith("jax") and cov != "cluster":
         pytest.skip("JAX compiles each shape")
-    monkeypatch.setattr("anyols._groups.LARGE", 2**17)
+    monkeypatch.setattr("anyols._tuning.LARGE_GROUP", 2**17)
     sizes = [1, 30, 33] if xp.name.startswith("jax") else [1, 2, 3, 9, 30, 31, 33, 200, 150_000]
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
@@ -70,7 +71,7 @@ def test_ragged_groups_with_every_option(xp, cov, monkeypatch):
 
     with warnings.catch_warnings(action="ignore"):
         found = anyols.fit_groups(xp.array(design), xp.array(targets), labels, **options(...)).summary()
-        tolerance = 1e-8 if xp.has_float64 else 1e-2
+        tolerance = exact.RSS_FLOOR[xp.widest]
         for label in range(len(sizes)):
             rows = labels == label
             expected = anyols.fit(design[rows], targets[rows], **options(rows)).summary()
@@ -143,3 +144,24 @@ def test_groups_with_many_targets(once):
     group, design = np.repeat([0, 1], 500), np.random.default_rng(0).normal(size=(1000, 3))
     targets = np.repeat((design[:, 0] * (1 + 2 * group))[:, None], 10_000, axis=1)
     assert np.allclose(anyols.fit_groups(design, targets, group).coef[:, 0], [[1], [3]])
+
+
+@pytest.mark.parametrize("form", ["tuples", "columns", "dataframe", "polars"])
+@pytest.mark.parametrize("null", [np.nan, None, pd.NA, pd.NaT])
+def test_labels_of_several_columns(once, form, null):
+    import polars as pl
+
+    first, second = ["a"] * 17 + [null], [*SECOND.tolist(), null, 0]
+    labels = {
+        "tuples": lambda: list(zip(first, second, strict=True)),
+        "columns": lambda: [first, np.array(second, object)],
+        "dataframe": lambda: pd.DataFrame({"g": first, "h": second}),
+        "polars": lambda: pl.DataFrame({"g": [*first[:17], None], "h": [*second[:16], None, 0]}),
+    }[form]()
+    design, target = np.resize(TWICE, (18, 2)), np.append(TARGET, [99, 99])
+    fit = anyols.fit_groups(design, target, labels, missing="drop")
+    assert fit.groups.tolist() == [("a", 0), ("a", 1)]
+    assert fit.predict([[1, 1]], member=("a", 1)) == pytest.approx([12])
+    assert fit.predict([[1, 1]] * 2, member=pd.DataFrame({"g": "a", "h": [1, 0]})) == pytest.approx([12, 6])
+    with pytest.raises(ValueError, match="missing label at row 16"):
+        anyols.fit_groups(design, target, labels)

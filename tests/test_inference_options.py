@@ -446,3 +446,14 @@ def test_no_temporary_of_the_size_of_X(kind):
         assert tracemalloc.get_traced_memory()[1] < design.nbytes / 10 + 32e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_influence_refuses_other_rows_from_the_same_population(dtype):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(400_000, 3)).astype(dtype)
+    target = (design.sum(axis=1) + rng.normal(size=400_000)).astype(dtype)
+    fit = anyols.fit(design[::2], target[::2])
+    assert anyols.influence(fit, design[::2], target[::2]).leverage.sum() == pytest.approx(4, 1e-5)
+    with pytest.raises(ValueError, match="do not reproduce"):
+        anyols.influence(fit, design[1::2], target[1::2])

@@ -52,7 +52,7 @@ def agree_on_rows(xp, model, fit):
     data = R["data"][model["data"]]
     new, summary = xp.array(1.25 * np.array(data["X"][:3])), fit.summary()
     for kind, expected in model["predict_interval"].items():
-        for found, bound in zip(summary.predict_interval(new, kind), expected, strict=True):
+        for found, bound in zip(summary.predict_interval(new, kind, weights=1), expected, strict=True):
             agree_on_bound(xp, found, bound, np.subtract(*expected[::-1]) / 4)
     weights = data["weights"] if model["weighted"] else None
     agree(

@@ -9,51 +9,12 @@ import anyols
 
 ROOT = Path(anyols.__file__).parent
 
-# Each module may import those before it, and its own package's.
-LAYERS = [
-    "_errors",
-    "_backend",
-    "_kernel",
-    "_statistics",
-    "_inputs",
-    "_layout",
-    "_values",
-    "_progress",
-    "_solver",
-    "_offload",
-    "_problem",
-    "_tracking",
-    "_cov",
-    "_files",
-    "_members",
-    "_new_data",
-    "_predict",
-    "_hypotheses",
-    "_table",
-    "_summary",
-    "_result",
-    "_accumulator",
-    "_load",
-    "_dask",
-    "_fit",
-    "_influence",
-    "_ridge_cv",
-    "_groups",
-    "_rolling",
-    "__init__",
-    "formula",
-]
-# These stand on the public names, and on a library of their own.
-INTEGRATIONS = ["plot", "sklearn", "torch"]
-# The modules outside the backend that stand on a library.
-LIBRARIES = {
-    "distributions": {"numpy", "scipy"},
-    "_table": {"pandas"},
-    "formula": {"formulaic", "numpy", "pandas"},
-    "_files": {"numpy"},
-    "_progress": {"tqdm"},
-    "_dask": {"dask", "numpy"},
-}
+# Each folder may import those before it. The integrations come last.
+LAYERS = ["_errors", "_tuning", "_backend", "_data", "_solve", "_merge", "_inference", "_autodiff", "_inputs"]
+LAYERS += ["_results", "_api", "__init__"]
+INTEGRATIONS = ["formula", "plot", "sklearn", "torch"]
+# These are written against the Array API alone. P-values are the one exception.
+PORTABLE = ["_data", "_solve", "_merge", "_inference", "_autodiff"]
 
 
 def test_public_names():
@@ -103,14 +64,28 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
 
 
-def test_imports_point_downward_and_only_the_backend_knows_the_libraries():
+def test_imports_point_downward_and_the_numerics_know_no_library():
     for path in ROOT.rglob("*.py"):
         layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        below = LAYERS[: LAYERS.index(layer)] if layer in LAYERS else LAYERS
+        assert layer in LAYERS or layer in INTEGRATIONS
         for package, *inner in imports(path):
-            if layer in INTEGRATIONS:
-                assert package != "anyols" or not inner or inner[0] in ("_backend", "_errors", layer)
-            elif package == "anyols":
-                assert LAYERS.index(inner[0]) <= LAYERS.index(layer), f"{path.name} imports {inner[0]}"
-            else:
-                allowed = sys.stdlib_module_names | LIBRARIES.get(layer, LIBRARIES.get(path.stem, set()))
-                assert layer == "_backend" or package in allowed, f"{path.name} imports {package}"
+            if package == "anyols":
+                assert not inner or inner[0] in (*below, layer), f"{path.name} imports {inner[0]}"
+            elif layer in PORTABLE and path.stem != "distributions":
+                assert package in sys.stdlib_module_names, f"{path.name} imports {package}"
+            elif layer == "_backend":
+                assert package not in ("narwhals", "pandas", "polars"), f"{path.name} imports {package}"
+
+
+def test_importing_changes_nothing_in_the_process():
+    program = """if True:
+        import os, random, threading, tracemalloc, numpy, psutil, threadpoolctl, array_api_compat.numpy
+        os.register_at_fork = None
+        before = numpy.geterr(), threadpoolctl.threadpool_info(), psutil.Process().num_threads()
+        tracemalloc.start()
+        import anyols
+        assert tracemalloc.get_traced_memory()[1] < 15e6
+        assert before == (numpy.geterr(), threadpoolctl.threadpool_info(), psutil.Process().num_threads())
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

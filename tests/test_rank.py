@@ -1,6 +1,8 @@
 """Dependent columns, more columns than rows, and ridge."""
 
+import copy
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -107,7 +109,7 @@ def test_columns_of_zeros_do_not_hide_a_faint_one(xp):
 
 
 def test_dummy_trap_in_long_data(xp, dtype, monkeypatch):
-    monkeypatch.setattr("anyols._kernel.factor.PILOT_ENTRIES", 0)
+    monkeypatch.setattr("anyols._tuning.PILOT_ENTRIES", 0)
     rng = np.random.default_rng(0)
     design = columns(np.eye(3)[rng.integers(3, size=20_000)], rng.standard_normal((20_000, 2))).astype(dtype)
     target = (design @ [1, 2, 3, 4, 5] + rng.standard_normal(20_000)).astype(dtype)
@@ -271,3 +273,95 @@ def test_a_long_wide_fit_finds_what_is_estimable(xp, lone):
     expected = design.T @ np.linalg.solve(design @ design.T + 5 * np.eye(300), target)
     xp.close(fit.coef, expected, floor=xp.tolerance)
     assert xp.host(fit.estimable).sum() == lone
+
+
+def objective(design, target, coef, ridge):
+    """rss + ridge·‖coef‖² at the best intercept, in rational arithmetic."""
+    rational = np.vectorize(Fraction, otypes=[object])
+    errors = rational(target.astype(float)) - rational(design.astype(float)) @ rational(coef.astype(float))
+    errors -= errors.sum() / len(errors)
+    return float(errors @ errors + Fraction(ridge) * (rational(coef.astype(float)) ** 2).sum())
+
+
+@pytest.mark.parametrize("ridge", [1e-3, 50])
+@pytest.mark.parametrize("size", [1e7, 1e9, 1e11])
+@pytest.mark.parametrize("n", [3, 40])
+def test_ridge_uses_a_faint_part_of_a_dependence(xp, ridge, size, n):
+    xp.need_float64()
+    rng = np.random.default_rng(0)
+    large, small = np.round(rng.normal(size=n) * size), np.resize([0.0, 3, 1, 2], n)
+    design, target = columns(large, small, large + small), 3 * small + rng.normal(size=n)
+    expected = exact.solve(design, target, ridge=ridge).coef
+    for fit in (
+        anyols.fit(xp.array(design), xp.array(target), ridge=ridge),
+        anyols.Accumulator().update(xp.array(design), xp.array(target)).fit(ridge),
+    ):
+        found, least = (objective(design, target, coef, ridge) for coef in (xp.host(fit.coef), expected))
+        assert found < least * (1 + 1e-6)
+        xp.close(fit.coef, expected, floor=1e-13 * size * np.abs(expected).max())
+        xp.close(fit.rank, 3)
+
+
+@pytest.mark.parametrize("ridge", [1e-9, 1e-3, 1e3])
+def test_ridge_uses_columns_that_the_rank_sets_aside(xp, ridge):
+    """The first varies by only a few roundings, and the last is the second but for its rounding."""
+    xp.need_float64()
+    rng = np.random.default_rng(0)
+    other = rng.normal(size=60)
+    design = columns(2.0**30 + 128 * rng.integers(2, size=60), other, other / 3).astype("float32")
+    target = (design[:, 0] / 128 - 2**23 + other + rng.normal(size=60)).astype("float32")
+    fit = anyols.fit(xp.array(design, "float32"), xp.array(target, "float32"), ridge=ridge)
+    xp.close(fit.coef, exact.solve(design, target, ridge=ridge).coef, 1e-4)
+    xp.close(fit.estimable, [0, 0, 0])
+
+
+@pytest.mark.parametrize("heavy", [[3], [0, 5], [1, 2, 3, 4, 5, 6, 7]])
+@pytest.mark.parametrize("weight", [1e9, 1e15])
+def test_heavy_rows_do_not_drown_the_others(xp, heavy, weight):
+    xp.need_float64()
+    rng = np.random.default_rng(0)
+    design = np.tile(columns(x, z, x == 0), (30, 1)) + 2020
+    design[8:, 2], target = 2020, design @ [2, 3, 4] - 18_000 + rng.integers(-2, 3, 240)
+    weights = np.where(np.isin(np.arange(240), heavy), weight, 1)
+    arrays, expected = (
+        (xp.array(design, "float32"), xp.array(target, "float32")),
+        exact.solve(design, target, weights),
+    )
+    chunks = anyols.Accumulator().update(*arrays, weights=weights)
+    for fit in (anyols.fit(*arrays, weights=weights), chunks.fit(), copy.deepcopy(chunks).fit()):
+        xp.close(fit.coef, expected.coef, 1e-4)
+
+
+def test_a_heavy_row_hides_no_dependence(xp):
+    xp.need_float64()
+    design, weights = columns(x + 2020, (x + 2020) / 3, z), np.where(x == 3, 1e9, 1)
+    fit = deficient_fit(xp, design, dtype="float32", weights=weights)
+    xp.close(fit.estimable, [0, 0, 1])
+    xp.close(fit.coef[2], exact.solve(X, y, weights).coef[1], 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_least_norm_of_a_short_group(xp, seed):
+    """A group is padded with idle rows, which takes it down another way than wide data."""
+    xp.need_float64()
+    rng = np.random.default_rng(seed)
+    n = rng.integers(2, 7)
+    design = (rng.normal(size=(n, n + 2)) * 10 ** rng.uniform(-2, 2, n + 2) + 100).astype("float32")
+    target, weights = rng.normal(size=n).astype("float32"), 10 ** rng.uniform(-2, 2, n)
+    expected, arrays = (
+        exact.solve(design, target, weights).coef,
+        (xp.array(design, "float32"), xp.array(target, "float32")),
+    )
+    with warnings.catch_warnings(action="ignore", category=anyols.RankWarning):
+        for fit in (
+            anyols.fit(*arrays, weights=weights),
+            anyols.fit_groups(*arrays, [0] * n, weights=weights),
+        ):
+            assert np.linalg.norm(xp.host(fit.coef) - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+def test_running_out_of_steps_is_said(xp, monkeypatch):
+    monkeypatch.setattr("anyols._solve.bounds.MAX_STEPS", 1)
+    design = conditioned(np.random.default_rng(0), 50, 3, 300 if not xp.has_float64 else 1e4)
+    with pytest.warns(RuntimeWarning, match="ran out of passes"):
+        anyols.fit(xp.array(design), xp.array(design.sum(axis=1)))

@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import anyols
-from anyols._backend import threads
+from anyols._backend.numpy import threads
 
 COEF = np.arange(1.0, 21)
 

@@ -77,7 +77,7 @@ def test_every_member_equals_fit(xp, window, min_rows, options):
         expected = anyols.fit(design, targets, weights=inside * weights, **options)
     wanted = expected.nobs >= (min_rows or 3 + options.get("intercept", True))
     wanted &= ends >= (length - 1 if window and not min_rows else 0)
-    tolerance = 1e-8 if xp.has_float64 else 2e-2
+    tolerance = exact.RSS_FLOOR[xp.widest]
     xp.close(fit.rank, expected.rank * wanted)
     xp.close(fit.coef, np.where(wanted[:, None], expected.coef, np.nan), tolerance, tolerance)
     xp.close(fit.rss, np.where(wanted, expected.rss, np.nan), tolerance, tolerance)

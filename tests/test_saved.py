@@ -1,6 +1,8 @@
 """What earlier releases wrote must open, whole. `saved/write.py` made these files."""
 
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -128,3 +130,11 @@ def test_jax_arrays(jax):
     coef = unpickled("jax")["fit"].coef
     assert isinstance(coef, jax.Array)
     assert coef.tolist() == pytest.approx([2, 3])
+
+
+def test_in_a_program_that_has_not_imported_anyols(once):
+    program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).fit().nobs)"
+    done = subprocess.run(
+        [sys.executable, "-c", program, FOLDER / "correlated.pickle"], capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("1600\n", "")

@@ -192,3 +192,20 @@ def test_memory_order(p):
 
 def test_an_empty_batch_of_long_members(xp):
     assert anyols.fit(xp.array(np.ones((0, 2000, 40))), xp.array(np.ones((0, 2000)))).coef.shape == (0, 40)
+
+
+@pytest.mark.parametrize("cov", ["HC1", "HC3", anyols.HAC(2), anyols.Cluster([])])
+def test_a_batch_without_rows_under_any_covariance(xp, cov):
+    summary = anyols.fit(xp.array(np.zeros((2, 0, 1))), xp.array(np.zeros((2, 0))), cov=cov).summary()
+    xp.close(summary.stderr, np.full((2, 2), np.nan))
+
+
+def test_no_columns_no_targets_and_no_intercept(xp):
+    empty = xp.array(np.zeros((9, 0)))
+    assert anyols.ridge_cv(empty, empty, [1.0], intercept=False).fit.coef.shape == (0, 0)
+    assert anyols.fit_rolling(empty, empty, 7, intercept=False).coef.shape == (9, 0, 0)
+
+
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+def test_rolling_on_one_row(xp):
+    xp.close(anyols.fit_rolling(xp.array([1.0]), xp.array([3.0]), 5, min_rows=1).intercept, [3])

@@ -1,9 +1,7 @@
 """The printed summary."""
 
-import pickle
-from pathlib import Path
-
 import numpy as np
+import pandas as pd
 import pytest
 
 import anyols
@@ -67,18 +65,54 @@ def test_many_parameters_stay_short():
     assert len(text.splitlines()) < 70
 
 
-def test_fits_pickled_by_the_first_release():
-    tall, wide = pickle.loads((Path(__file__).parent / "saved" / "fits-0.1.0.pickle").read_bytes())
-    assert tall.predict([[1, 1]]) == pytest.approx([6])
-    assert tall.condition_number == pytest.approx(1)
-    assert wide.condition_number.tolist() == [np.inf, np.inf]
-    with pytest.raises(ValueError, match="Fit it again"):
-        tall.summary()
-
-
 @pytest.mark.parametrize("cov", ["HC2", "HC3"])
 def test_no_degrees_of_freedom(cov):
     data = np.random.default_rng(0).standard_normal((20, 5, 5))
     summary = anyols.fit(data[..., 1:], data[..., 0], cov=cov).summary()
     assert np.isnan(summary.f).all()
     assert "F(4, 0) = NaN" in str(summary)
+
+
+@pytest.mark.parametrize("pattern", ["g[T.{}]", "g_{}"])
+def test_dummies_hide_no_other_term(pattern):
+    rng = np.random.default_rng(0)
+    dummies = {pattern.format(level): np.arange(400) % 100 == level for level in range(1, 100)}
+    data = pd.DataFrame({"a": rng.normal(size=400), **dummies, "a:b": rng.normal(size=400)})
+    lines = str(anyols.fit(data, rng.normal(size=400)).summary()).splitlines()
+    assert [line.split()[0] for line in lines[3:10]] == ["Intercept", "a", *list(dummies)[:3], "...", "a:b"]
+    assert "96 more of g" in lines[8]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_standard_error_of_pure_rounding_is_marked(dtype):
+    rng, state = np.random.default_rng(0), np.arange(300) % 6
+    dummies, target = np.eye(6, dtype=dtype)[state, 1:], (state + rng.normal(size=300)).astype(dtype)
+    text = str(anyols.fit(dummies, target, cov=anyols.Cluster(state)).summary())
+    assert [line.split()[2:] for line in text.splitlines()[3:9]] == [["rounding"]] * 6
+    assert "rounding" not in str(anyols.fit(dummies, target, cov="HC1").summary())
+    assert "rounding" in str(anyols.fit(x / 3, 0.1 * x).summary())
+    assert "rounding" not in str(anyols.fit(x, x + 1e-11 * z).summary())
+
+
+@pytest.mark.parametrize(
+    ("weights", "weighted"), [([2, 0.5] * 4, True), ([1.5, 0.5] * 4, True), ([1, 1, 1, 0] * 2, False)]
+)
+def test_weights_are_more_than_a_mask_unless_all_are_one(xp, weights, weighted):
+    summary = anyols.fit(xp.array(x), xp.array(y), weights=weights).summary()
+    assert ("weighted" in str(summary)) == weighted
+    if weighted:
+        with pytest.raises(ValueError, match="Pass weights="):
+            summary.predict_interval(xp.array([1.0]), "observation")
+
+
+def test_the_interval_for_a_weighted_observation(xp):
+    """A calibration line, with statsmodels' limits."""
+    dose, signal = np.arange(0, 12.0, 2), [0.009, 0.158, 0.301, 0.472, 0.577, 0.739]
+    errors = np.array([0.001, 0.004, 0.010, 0.013, 0.017, 0.022])
+    summary = anyols.fit(xp.array(dose), xp.array(signal), weights=errors**-2).summary()
+    for weights in (0.012**-2, [0.012**-2]):
+        lower, upper = summary.predict_interval(xp.array([5.0]), "observation", weights=weights)
+        xp.close(lower, [0.340], floor=1e-3)
+        xp.close(upper, [0.416], floor=1e-3)
+    with pytest.raises(ValueError, match="negative"):
+        summary.predict_interval(xp.array([5.0]), "observation", weights=[-1.0])

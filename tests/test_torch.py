@@ -121,3 +121,24 @@ def test_to_linear(xp, torch, modules):
     xp.close(modules.to_linear(anyols.fit(X, y)).to(xp.device)(xp.array([[1.0, 1]])), [[6]])
     with pytest.raises(ValueError, match=r"batch of shape \(2,\)"):
         modules.to_linear(anyols.fit([X, X], y))
+
+
+@pytest.mark.parametrize("bad", [math.inf, math.nan])
+@pytest.mark.parametrize("learn", [False, True])
+def test_ridge_head_passes_bad_values_on(xp, torch, bad, learn):
+    from anyols.torch import RidgeHead
+
+    design = xp.array([X, X]).requires_grad_()
+    spoiled = design + xp.array([np.where(X == 7, bad, 0), 0 * X])
+    predictions = RidgeHead(8.0, learn_ridge=learn)(spoiled, xp.array(y), xp.array([[1.0, 1]]))
+    xp.close(predictions, [[np.nan], [5.3]], 1e-6)
+    predictions.sum().backward()
+    assert design.grad[0].isnan().any()  # so that a gradient scaler skips the step
+    assert design.grad[1].isfinite().all()
+
+
+def test_ridge_head_leaves_out_padding(xp, torch):
+    from anyols.torch import RidgeHead
+
+    design, target = xp.array([*X, [np.nan, 0]]), xp.array([*y, np.inf])
+    xp.close(RidgeHead(8.0)(design, target, xp.array([[1.0, 1]]), xp.array(np.arange(9) < 8)), [5.3])

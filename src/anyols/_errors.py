@@ -7,19 +7,36 @@ from contextlib import contextmanager
 
 
 class RankWarning(UserWarning):
-    """Some columns of X depend on others, so the data cannot identify their slopes."""
+    """Some columns of X depend on others, so the data cannot identify their slopes.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=anyols.RankWarning):
+    ...     anyols.fit([[0, 0], [1, 1], [2, 2]], [0, 2, 4]).coef.round(6)
+    array([1., 1.])
+    """
 
 
 class InferenceWarning(UserWarning):
-    """A variance is NaN, because of a row of leverage 1 or a negative multiway estimate."""
+    """A variance is NaN, because of a row of leverage 1 or a negative multiway estimate.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> fit = anyols.fit([0, 0, 0, 1], [1, 2, 3, 9], cov="HC3")  # one row decides the slope
+    >>> with warnings.catch_warnings(action="ignore", category=anyols.InferenceWarning):
+    ...     fit.summary().stderr.round(3)
+    array([0.707,   nan])
+    """
 
 
 class TooLargeError(ValueError, MemoryError):
     """The factors of a problem cannot fit in memory."""
 
 
-class NotFinite(Exception):
-    """The kernel met a bad value. Entry points catch this and tell the user where it is."""
+class BadValues(Exception):
+    """A pass met a value that cannot be fitted. The pipeline catches this and tells the user where it is."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

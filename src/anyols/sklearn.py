@@ -12,6 +12,7 @@ from narwhals.dependencies import is_into_dataframe
 import anyols
 from anyols._backend import backend_of, is_host_data
 from anyols._errors import needs
+from anyols._inputs.arrays import read_array
 
 with needs("sklearn"):
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -30,10 +31,32 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
     _ridge: float
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit y, which is (n,) or (n, k), on X, which is (n, p). Earlier rows are forgotten.
+        """Fit y on X. Earlier rows are forgotten.
 
-        Warns:
-            RankWarning: If columns are dependent and there is no penalty.
+        Parameters
+        ----------
+        X : array or dataframe, (n, p)
+        y : array, (n,) or (n, k)
+        sample_weight : float or array, (n,), optional
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            For a missing or infinite value, or a bad shape. The estimator stays as it was.
+
+        Warns
+        -----
+        RankWarning
+            If columns are dependent and there is no penalty.
+
+        Examples
+        --------
+        >>> anyols.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+        array([2.])
         """
         ridge, rows = self._penalty(), _read_X(X)
         y, weights = _read_y(y), _read_weights(sample_weight, rows)
@@ -46,7 +69,28 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows. The result is that of `fit` on all rows so far, and a refused chunk changes nothing."""
+        """Add rows. The result is that of `fit` on all rows so far.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            As in `fit`, and for other columns than before. A refused chunk changes nothing.
+
+        Examples
+        --------
+        >>> model = anyols.sklearn.LinearRegression().partial_fit([[0], [1]], [1, 3])
+        >>> model.partial_fit([[2], [3]], [5, 8]).coef_.round(6)
+        array([2.3])
+        """
         ridge, rows = self._penalty(), _read_X(X)
         y, weights = _read_y(y), _read_weights(sample_weight, rows)
         if first := not hasattr(self, "_stream"):
@@ -89,7 +133,26 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         return intercept if self._intercept or intercept.ndim == 0 else intercept[0]
 
     def predict(self, X: Any) -> Any:
-        """The fitted values for X, (n,) or (n, k)."""
+        """The fitted values for new rows.
+
+        Parameters
+        ----------
+        X : array or dataframe, (n, p)
+
+        Returns
+        -------
+        array, (n,) or (n, k)
+
+        Raises
+        ------
+        ValueError
+            For a missing or infinite value, or other columns than the fit's.
+
+        Examples
+        --------
+        >>> anyols.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(6)
+        array([21.])
+        """
         fit, rows = self.fit_, _read_X(X)
         validate_data(self, rows, reset=False, skip_check_array=True)
         values = self._shaped(fit.predict(rows))
@@ -101,7 +164,28 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         return values
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """R² about the mean of y, averaged over targets. A float, or a tensor if predictions are tensors."""
+        """R² about the mean of y, averaged over the targets.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        float, or a tensor if the predictions are tensors
+
+        Raises
+        ------
+        ValueError
+            As in `predict`.
+
+        Examples
+        --------
+        >>> model = anyols.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
+        >>> round(model.score([[3], [4]], [7, 11]), 6)
+        0.5
+        """
         fit, rows = self.fit_, _read_X(X)
         y, weights = _read_y(y), _read_weights(sample_weight, rows)
         if is_host_data(rows) and is_host_data(fit.rss):
@@ -126,8 +210,16 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
 class LinearRegression(_LeastSquares):
     """Ordinary least squares, in place of `sklearn.linear_model.LinearRegression`.
 
-    Args:
-        fit_intercept: Whether to fit a constant term.
+    Parameters
+    ----------
+    fit_intercept : bool
+        Whether to fit a constant term.
+
+    Examples
+    --------
+    >>> model = anyols.sklearn.LinearRegression().fit([[0], [1], [2], [3]], [1, 3, 5, 8])
+    >>> model.coef_.round(6), model.fit_.summary().stderr.round(3)
+    (array([2.3]), array([0.324, 0.173]))
     """
 
     def __init__(self, *, fit_intercept: bool = True) -> None:
@@ -143,9 +235,17 @@ class LinearRegression(_LeastSquares):
 class Ridge(_LeastSquares):
     """Penalised least squares, in place of `sklearn.linear_model.Ridge`.
 
-    Args:
-        alpha: Adds alpha * sum(coef**2) to the sum of squares. One number for all targets.
-        fit_intercept: Whether to fit a constant term, which has no penalty.
+    Parameters
+    ----------
+    alpha : float
+        Adds `alpha * sum(coef**2)` to the sum of squares. One number for all targets.
+    fit_intercept : bool
+        Whether to fit a constant term, which has no penalty.
+
+    Examples
+    --------
+    >>> anyols.sklearn.Ridge(alpha=2.0).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+    array([1.])
     """
 
     def __init__(self, alpha: float = 1.0, *, fit_intercept: bool = True) -> None:
@@ -203,7 +303,7 @@ def _read_weights(sample_weight: Any, X: Any) -> Any:
     if sample_weight is None:
         return None
     backend, n = backend_of(X), X.shape[0]
-    weights = backend.adopt(sample_weight, "sample_weight")
+    weights = read_array(backend, sample_weight, "sample_weight")
     if weights.shape not in ((), (n,)):  # anyols would take more axes for a batch
         raise ValueError(f"sample_weight has shape {tuple(weights.shape)}, but X has {n} rows. Give ({n},).")
     return backend.xp.broadcast_to(weights, (n,))

@@ -1,11 +1,18 @@
 """Least squares as a part of PyTorch models."""
 
+from __future__ import annotations
+
 import io
 import math
 from typing import Any
 
 import anyols
+from anyols._api.fit import fit_problem
+from anyols._api.pipeline import Options
 from anyols._errors import needs
+from anyols._inputs.arrays import read_ridge
+from anyols._inputs.problem import read_problem
+from anyols._results.fit import check_fit
 
 with needs("torch"):
     import torch
@@ -16,10 +23,25 @@ __all__ = ["RidgeHead", "all_merge", "to_linear"]
 class RidgeHead(torch.nn.Module):  # type: ignore[misc]
     """Fits ridge regression on support rows and predicts query rows, with gradients through both.
 
-    Args:
-        ridge: The penalty, as in `anyols.fit`.
-        learn_ridge: Whether to train the penalty. The parameter is its logarithm, `log_ridge`.
-        intercept: Whether to fit a constant term.
+    Parameters
+    ----------
+    ridge : float
+        The penalty, as in `anyols.fit`.
+    learn_ridge : bool
+        Whether to train the penalty. The parameter is its logarithm, `log_ridge`.
+    intercept : bool
+        Whether to fit a constant term.
+
+    Raises
+    ------
+    ValueError
+        If `ridge` is negative, or is 0 and to be learned.
+
+    Examples
+    --------
+    >>> head = anyols.torch.RidgeHead(ridge=2.0)
+    >>> head(torch.tensor([[0.0], [1], [2]]), torch.tensor([1.0, 3, 5]), torch.tensor([[3.0]]))
+    tensor([5.])
     """
 
     def __init__(self, ridge: float = 1.0, *, learn_ridge: bool = False, intercept: bool = True) -> None:
@@ -38,9 +60,50 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
             return self._fixed_ridge
         return self.log_ridge.to(torch.promote_types(self.log_ridge.dtype, torch.float32)).exp()
 
-    def forward(self, X: Any, y: Any, X_query: Any) -> Any:
-        """Fit y on X, which have the shapes that `anyols.fit` takes, and predict X_query."""
-        return anyols.fit(X, y, intercept=self.intercept, ridge=self.ridge).predict(X_query)
+    def forward(self, X: Any, y: Any, X_query: Any, weights: Any = None) -> Any:
+        """Fit y on X, and predict X_query. Leading axes are separate episodes.
+
+        Like any module, it passes bad values on: an episode with NaN or infinity gives NaN, and so do its
+        gradients.
+
+        Parameters
+        ----------
+        X, y, weights
+            The support rows, as in `anyols.fit`. A mask as `weights` leaves out padding.
+        X_query : tensor, (..., rows, p)
+
+        Returns
+        -------
+        tensor, (..., rows, [k])
+
+        Raises
+        ------
+        ValueError
+            For shapes that do not go together.
+
+        Examples
+        --------
+        >>> X, y = torch.tensor([[0.0], [1], [2]]), torch.tensor([1.0, 3, 99])
+        >>> anyols.torch.RidgeHead(0.5)(X, y, X[:1], weights=torch.tensor([True, True, False]))
+        tensor([1.5000])
+        """
+        problem, ridge = read_problem(X, y, self.intercept, weights, None, "raise"), self.ridge
+        penalty = read_ridge(problem.source.backend, ridge, problem.source.batch, quiet=True)
+        fit = fit_problem(problem, penalty, (), Options(quiet=True), (X, y, weights, None, ridge))
+        predictions = fit.predict(X_query)
+        state = problem.home.for_inputs([predictions])
+        if not state.tracked or (state.readable and state.all(predictions.isfinite())):
+            return predictions
+        # A failed fit has no gradient of its own, so a gradient scaler would not learn of the overflow.
+        source: Any = problem.source
+        failed: Any = fit._solution.nobs == 0
+        if weights is not None:
+            failed = failed & (source.weights != 0).any(-2, keepdim=True)
+        zeros = sum(a.nan_to_num(0, 0, 0).mul(0).sum((-2, -1), keepdim=True) for a in (source.X, source.y))
+        spoiled = zeros * torch.where(failed, math.nan, 0.0)
+        return predictions + (spoiled[..., 0] if fit._layout.targets is None else spoiled).to(
+            predictions.dtype
+        )
 
     def get_extra_state(self) -> Any:
         return torch.tensor(self._fixed_ridge, dtype=torch.float64, device="cpu")
@@ -55,12 +118,31 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
 
 
 def to_linear(fit: anyols.Fit) -> Any:
-    """A new `torch.nn.Linear` with an unbatched fit's coefficients, and one output for each target.
+    """A layer with a fit's coefficients.
 
-    It computes X @ coef + intercept, so unlike `fit.predict` it loses digits on columns with large offsets.
+    It computes `X @ coef + intercept`, so unlike `Fit.predict` it loses digits on columns with large offsets.
+
+    Parameters
+    ----------
+    fit : Fit
+        One without a batch.
+
+    Returns
+    -------
+    torch.nn.Linear
+        With one output for each target.
+
+    Raises
+    ------
+    ValueError
+        If the fit is a batch.
+
+    Examples
+    --------
+    >>> anyols.torch.to_linear(anyols.fit([0, 1, 2], [1, 3, 5]))
+    Linear(in_features=1, out_features=1, bias=True)
     """
-    if not isinstance(fit, anyols.Fit):
-        raise TypeError(f"fit must be the result of anyols.fit, but it is a {type(fit).__name__}.")
+    check_fit(fit)
     if fit._batch:
         raise ValueError(
             f"fit is a batch of shape {fit._batch}, but a layer holds one regression. Fit one member."
@@ -73,9 +155,34 @@ def to_linear(fit: anyols.Fit) -> Any:
 
 
 def all_merge(acc: anyols.Accumulator, process_group: Any = None) -> anyols.Accumulator:
-    """A new Accumulator with the rows of every rank's. All ranks must call this, and get the same bits.
+    """Merge the accumulators of all ranks. All must call this, also those without rows.
 
-    The states merge as a tree, so no rank holds more than two. A rank without rows may take part.
+    The states merge as a tree, so no rank holds more than two.
+
+    Parameters
+    ----------
+    acc : Accumulator
+        This rank's. It stays as it is.
+    process_group : ProcessGroup, optional
+        The default group if none is given.
+
+    Returns
+    -------
+    Accumulator
+        A new one with every rank's rows, and the same bits on each.
+
+    Raises
+    ------
+    ValueError
+        On every rank, if the accumulators do not match; or if there is no process group.
+
+    Examples
+    --------
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> print(anyols.torch.all_merge(anyols.Accumulator().update([0, 1, 2], [1, 3, 5])).fit().nobs)
+    3
+    >>> dist.destroy_process_group()
     """
     if not isinstance(acc, anyols.Accumulator):
         raise TypeError(f"acc must be an anyols.Accumulator, but it is a {type(acc).__name__}.")
@@ -84,7 +191,7 @@ def all_merge(acc: anyols.Accumulator, process_group: Any = None) -> anyols.Accu
         raise ValueError("all_merge needs a process group. Call torch.distributed.init_process_group first.")
     rank, size = distributed.get_rank(group), distributed.get_world_size(group)
     device = torch.device("cpu" if "gloo" in distributed.get_backend(group) else "cuda")
-    like = torch.empty(0, device=device) if acc._like is None else acc._like
+    like = torch.empty(0, device=device) if acc._results_like is None else acc._results_like
 
     def pass_on(state: Any, move: Any, **ranks: int) -> Any:
         """Send a state, or receive one for None. A refusal travels as its text, so that no rank waits."""

@@ -1,18 +1,18 @@
 """What the Array API lacks or runs slowly. Only this package asks which library an array is from."""
 
+import importlib
+import importlib.util
 import sys
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from anyols._backend import frames, remote
-from anyols._backend.basics import Array, DType
-from anyols._backend.labels import host_codes, places_among
 from anyols._backend.numpy import NUMPY
 from anyols._backend.panel import Panel, arrange
-from anyols._backend.portable import Backend
+from anyols._backend.portable import Backend, Given
 from anyols._backend.tasks import PYTREES, Spec, Task
+from anyols._backend.types import Array, DType, Native, Operand, Shape
 
 __all__ = [
     "NUMPY",
@@ -20,17 +20,18 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "Given",
+    "Native",
+    "Operand",
     "Panel",
+    "Shape",
     "Spec",
     "Task",
     "arrange",
     "backend_of",
-    "frames",
-    "host_codes",
+    "gpu_array",
     "is_dask",
     "is_host_data",
-    "places_among",
-    "remote",
 ]
 
 
@@ -40,16 +41,16 @@ def is_host_data(value: Any) -> bool:
 
 
 def is_dask(value: Any) -> bool:
-    return "dask" in sys.modules and hasattr(type(value), "__dask_graph__")
+    kind = type(value)
+    return kind is not np.ndarray and kind.__module__.startswith("dask") and hasattr(kind, "__dask_graph__")
 
 
 def backend_of(array: Any) -> Backend:
     """The backend for an array's library and device. Lists and other host data get NumPy's."""
     if isinstance(array, (np.ndarray, np.generic)):
         return NUMPY
-    if "torch" in sys.modules and isinstance(
-        array, sys.modules["torch"].Tensor
-    ):  # torch.compile can trace this
+    # torch.compile can trace this test, unlike array-api-compat's.
+    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
         from anyols._backend.torch import TorchBackend
 
         return TorchBackend(array.device)
@@ -70,3 +71,18 @@ def backend_of(array: Any) -> Backend:
     if compat.is_pydata_sparse_array(array):
         raise TypeError("anyols needs dense arrays, not sparse ones. Convert with .todense().")
     return Backend(compat.array_namespace(array), compat.device(array))
+
+
+def gpu_array(index: int | None) -> Array | None:
+    """An empty array on a CUDA device, the current one by default, from PyTorch or else CuPy."""
+    like: Array | None = None
+    if importlib.util.find_spec("torch"):
+        torch = importlib.import_module("torch")
+        if torch.cuda.is_available() and (index or 0) < torch.cuda.device_count():
+            like = torch.empty(0, device=torch.device("cuda", index))
+    if like is None and importlib.util.find_spec("cupy"):
+        cupy = importlib.import_module("cupy")
+        if cupy.cuda.is_available() and (index or 0) < cupy.cuda.runtime.getDeviceCount():
+            with cupy.cuda.Device(index):
+                like = cupy.empty(0)
+    return like

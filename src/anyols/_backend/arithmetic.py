@@ -5,8 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from anyols._backend.basics import Array, Basics, DType
+from anyols._backend.basics import Basics
 from anyols._backend.panel import Panel
+from anyols._backend.types import Array, DType, Native, Operand
 
 # Rounding error grows with the length of a sum, so products are summed in runs of this many rows.
 # Powers of two are slow: they collide in the cache.
@@ -40,7 +41,7 @@ class Arithmetic(Basics):
             or self.xp.iinfo(a.dtype).bits < 32
         ):
             return a, shift
-        if self.readable and self.all(self.xp.abs(shift) < 0.25 / self.eps[self.wide]):
+        if self.evidently(self.xp.abs(shift) < 0.25 / self.eps[self.wide]):
             return a, shift
         low = a % 2048
         return self.cast(a - low, self.wide) - shift + self.cast(low, self.wide), self.xp.zeros_like(shift)
@@ -110,7 +111,7 @@ class Arithmetic(Basics):
     def pick(self, a: Array, indices: Sequence[Array]) -> Array:
         """Index the leading axes with arrays that broadcast together."""
         rest = a.shape[len(indices) :]
-        ranges = [self.xp.arange(n, device=self.device)[(..., *[None] * i)] for i, n in enumerate(rest[::-1])]
+        ranges = [self.arange(n)[(..., *[None] * i)] for i, n in enumerate(rest[::-1])]
         return a[(*(index[(..., *[None] * len(rest))] for index in indices), *ranges[::-1])]
 
     def moved(self, a: Array, source: int, destination: int) -> Array:
@@ -130,7 +131,7 @@ class Arithmetic(Basics):
         ranks = self.running_sum(self.cast(changes, self.integer))
         return xp.take_along_axis(ranks, xp.argsort(order, axis=-2), axis=-2)
 
-    def sort_by_code(self, codes: Array, size: int) -> tuple[Array, Array]:
+    def sort_by_code(self, codes: Array, size: int) -> tuple[Array, Native]:
         """The stable order of flat codes, and on the host where each of 0 to `size` starts in it."""
         xp, order = self.xp, self.xp.argsort(codes, stable=True)
         slots = xp.arange(size + 1, dtype=codes.dtype, device=self.device)
@@ -145,20 +146,19 @@ class Arithmetic(Basics):
         """Add up the rows of (..., n, c) that have the same code, (..., n, 1), into (..., size, c)."""
         slots = self.xp.arange(size, dtype=codes.dtype, device=self.device)
         runs = (slice(start, min(start + RUN, a.shape[-2])) for start in range(0, a.shape[-2], RUN))
-        return sum(self.cast(codes[..., run, :] == slots, a.dtype).mT @ a[..., run, :] for run in runs)
+        sums = (self.cast(codes[..., run, :] == slots, a.dtype).mT @ a[..., run, :] for run in runs)
+        return reduce(self.xp.add, sums)
 
     # Small factorisations
 
-    def cholesky(self, matrices: Array) -> Array | None:
-        """Upper Cholesky factors, or None if any matrix is not positive definite."""
+    def cholesky(self, matrices: Array) -> Array:
+        """Upper Cholesky factors, with NaN in those of the matrices that are not positive definite."""
         try:
-            upper = self.xp.linalg.cholesky(matrices).mT
-        except np.linalg.LinAlgError:
-            return None
-        return upper if self.all(self.xp.linalg.diagonal(upper) > 0) else None
+            return self.xp.linalg.cholesky(matrices).mT
+        except np.linalg.LinAlgError:  # it does not say for which
+            return self.cholesky_by_rows(matrices)
 
-    def cholesky_each(self, matrices: Array) -> Array:
-        """The same a row at a time, with NaN or a zero pivot in the members that fail."""
+    def cholesky_by_rows(self, matrices: Array) -> Array:
         upper = self.xp.zeros_like(matrices)
         for i in range(matrices.shape[-1]):
             place = (..., slice(i, i + 1), slice(i, None))
@@ -190,7 +190,7 @@ class Arithmetic(Basics):
     def invert_upper(self, upper: Array) -> Array:
         return self.xp.linalg.inv(upper)  # LU never pivots here, so this is back substitution
 
-    def add_diagonal(self, matrices: Array, values: Array | float) -> Array:
+    def add_diagonal(self, matrices: Array, values: Operand) -> Array:
         """Add a number or a row of values to the diagonal. The matrices may be overwritten."""
         return matrices + self.eye(matrices.shape[-1]) * values
 

@@ -28,13 +28,27 @@ def host_array(value: Any, name: str) -> NDArray[Any]:
         raise TypeError(
             f"{name} holds arrays that NumPy cannot read. Stack them into one. ({error})"
         ) from None
+    if isinstance(value, (list, tuple)) and array.dtype == float and (np.abs(array) >= 2**53).any():
+        array = np.array(value, object)  # NumPy may have rounded integers
     if array.dtype.kind == "O" and array.ndim:
         array = _from_objects(array, name)
     if array.dtype.kind not in "biuf":
         raise dtype_error(name, array.dtype)
     if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray) and value.mask.any():
-        array = np.where(value.mask, np.nan, array)
+        array = with_gaps(array, np.ma.getmaskarray(value))
     return array
+
+
+def with_gaps(array: NDArray[Any], gaps: NDArray[Any]) -> NDArray[Any]:
+    """With NaN in the gaps. Beside it, long integers need a longer float, where there is one."""
+    return np.where(gaps, np.nan, array.astype(np.longdouble) if has_long_integers(array) else array)
+
+
+def has_long_integers(array: NDArray[Any]) -> bool:
+    """Whether float64 would round them."""
+    if array.dtype.kind in "iu" and array.itemsize == 8 and array.size:
+        return max(int(array.max()), -int(array.min())) > 2**53
+    return array.itemsize > 8
 
 
 def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
@@ -44,6 +58,12 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
         if issubclass(kind, refused):
             raise dtype_error(name, f"object, with entries of type {kind.__name__}")
     try:
-        return array.astype(np.float64)
+        numbers = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise dtype_error(name, f"object ({error})") from None
+    long = np.abs(numbers) >= 2**53
+    if not any(isinstance(entry, (int, np.integer)) for entry in array[long]):
+        return numbers
+    exact = numbers.astype(np.longdouble)  # for long integers beside None or floats
+    exact[long] = [np.longdouble(str(entry)) for entry in array[long]]
+    return exact

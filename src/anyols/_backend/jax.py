@@ -1,5 +1,7 @@
 """JAX. Imported only once a JAX array has been seen."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -9,13 +11,15 @@ import jax
 import jax.numpy as xp
 import numpy as np
 
-from anyols._backend.basics import Array
 from anyols._backend.numpy import NUMPY
-from anyols._backend.portable import Backend
-from anyols._backend.tasks import PYTREES, Task, put_together, take_apart
+from anyols._backend.portable import THIRD_ORDER, Backend
+from anyols._backend.tasks import PYTREES, Task
+from anyols._backend.types import Native
 
 for kind in PYTREES:
-    jax.tree_util.register_pytree_node(kind, take_apart, partial(put_together, kind))
+    jax.tree_util.register_pytree_node(
+        kind, kind._flatten, lambda layout, arrays, kind=kind: kind._unflatten(arrays, layout)
+    )
 
 
 class JaxBackend(Backend):
@@ -26,47 +30,44 @@ class JaxBackend(Backend):
         super().__init__(xp, None, dtypes)
         self.readable, self.tracked, self.traced = readable, traced, traced
 
-    def for_inputs(self, arrays: Sequence[Array]) -> Backend:
+    def for_inputs(self, arrays: Sequence[Native]) -> Backend:
         # Under grad alone the values are there, without their tangents. Under jit even constants are not.
         present = [a for a in arrays if a is not None]
         readable = not any(_is_tracer(jax.lax.stop_gradient(a)) for a in present)
         return JaxBackend(readable, not readable or any(map(_is_tracer, present)))
 
-    def adopt(self, value: Any, name: str) -> Array:
+    def adopt(self, value: Any, name: str) -> Native:
         if not isinstance(value, jax.Array):
             return super().adopt(value, name)
         self.check_type(value, name)
         return value
 
-    def export(self, array: Array) -> Array:
+    def export(self, array: Native) -> Native:
         return array.astype(self.single) if array.dtype == xp.bfloat16 else array
 
-    def to_host(self, array: Array) -> Array:
+    def to_host(self, array: Native) -> Native:
         return np.asarray(self.export(self.detach(array)))
 
-    def segment_sum(self, a: Array, codes: Array, size: int) -> Array:
+    def segment_sum(self, a: Native, codes: Native, size: int) -> Native:
         add = xp.vectorize(lambda a, codes: jax.ops.segment_sum(a, codes, size), signature="(n,c),(n)->(g,c)")
         return add(a, codes[..., 0])
 
-    def delegate(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
-        if not self.traced and all(a is None or _numpy_can_view(a) for a in arrays):
-            return NUMPY, [None if a is None else np.asarray(self.export(a)) for a in arrays]
-        return self, arrays
+    def worker(self, arrays: Sequence[Native]) -> Backend:
+        return NUMPY if not self.traced and all(a is None or _numpy_can_view(a) for a in arrays) else self
 
-    def reclaim(self, array: Array) -> Array:
-        with np.errstate(over="ignore"):  # without x64 this rounds to float32
-            return xp.asarray(array)
-
-    def detach(self, array: Array) -> Array:
+    def detach(self, array: Native) -> Native:
         return jax.lax.stop_gradient(array)
 
-    def zero(self, array: Array) -> Array:
+    def zero(self, array: Native) -> Native:
         return _zero(array)
 
-    def assign(self, array: Array, index: Any, values: Array) -> Array:
+    def twice_differentiable(self, array: Native) -> Native:
+        return array + _countdown(array, 2)
+
+    def assign(self, array: Native, index: Any, values: Native) -> Native:
         return array.at[index].set(values)
 
-    def call(self, task: Task, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
+    def call(self, task: Task, arrays: Sequence[Native], options: Sequence[int]) -> list[Native]:
         detached = jax.lax.stop_gradient(list(arrays))
         if self.readable:
             return Backend.call(JaxBackend(), task, detached, options)
@@ -75,13 +76,14 @@ class JaxBackend(Backend):
         inputs = [None if a is None else self.export(a) for a in detached]
         kinds, specs = [None if a is None else a.dtype for a in inputs], task.specs(self, inputs, options)
 
-        def on_host(*arrays: Array) -> list[Array]:
-            views: list[Array] = [None if a is None else np.asarray(a) for a in arrays]
+        def on_host(*arrays: Native) -> list[Native]:
+            views: list[Native] = [None if a is None else np.asarray(a) for a in arrays]
             for i, kind in enumerate(kinds):
                 if _is_long(kind):
                     views[i] = views[i].view(kind)[..., 0]
             shapes = [shape for shape, _ in task.specs(NUMPY, views, options)]  # vmap may have added axes
-            results = zip(task.run(NUMPY, views, options), shapes, specs, strict=True)
+            found: list[Native] = task.run(NUMPY, views, options)
+            results = zip(found, shapes, specs, strict=True)
             with np.errstate(over="ignore"):
                 full = [np.broadcast_to(a, shape).astype(kind, order="C") for a, shape, (_, kind) in results]
             return [a[..., None].view(np.uint32) if _is_long(a.dtype) else a for a in full]
@@ -100,7 +102,7 @@ class JaxBackend(Backend):
 
 
 @jax.custom_jvp  # type: ignore[untyped-decorator]
-def _zero(array: Array) -> Array:
+def _zero(array: Native) -> Native:
     """Its value does not depend on the array's, so a program without derivatives never computes that."""
     return xp.zeros_like(array)
 
@@ -108,14 +110,27 @@ def _zero(array: Array) -> Array:
 _zero.defjvp(lambda primals, tangents: (_zero(primals[0]), tangents[0]))
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _countdown(array: Native, left: int) -> Native:
+    """Zeros, as are their first `left` derivatives. The next one raises."""
+    return xp.zeros_like(array)
+
+
+@_countdown.defjvp  # type: ignore[untyped-decorator]
+def _countdown_jvp(left: int, primals: Sequence[Native], tangents: Sequence[Native]) -> tuple[Native, Native]:
+    if not left:
+        raise RuntimeError(THIRD_ORDER)
+    return _countdown(primals[0], left), _countdown(primals[0], left - 1) * tangents[0]
+
+
 def _is_long(dtype: Any) -> bool:
     """64-bit values travel as pairs of words: the callback's thread may not share `jax.enable_x64`."""
     return dtype is not None and np.dtype(dtype).itemsize == 8
 
 
-def _is_tracer(array: Array) -> bool:
+def _is_tracer(array: Native) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
-def _numpy_can_view(array: Array) -> bool:
+def _numpy_can_view(array: Native) -> bool:
     return all(device.platform == "cpu" for device in array.devices())

@@ -3,22 +3,22 @@
 To those of `basics` and `arithmetic`, this adds transforms and moving data.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
-from anyols._backend import frames
 from anyols._backend.arithmetic import Arithmetic
-from anyols._backend.basics import Array
 from anyols._backend.host import dtype_error, host_array
 from anyols._backend.tasks import Task
+from anyols._backend.types import Array, Native
 
-Model: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
-Backward: TypeAlias = Callable[[Sequence[Array], Sequence[Array], Sequence[bool]], Sequence[Array] | None]
+Given: TypeAlias = Sequence[Array | None]
+Model: TypeAlias = Callable[[Given], Sequence[Array]]
+Backward: TypeAlias = Callable[[Given, Given, Sequence[bool]], Given | None]
 
+THIRD_ORDER = "A fit has exact first and second derivatives, but no third or higher ones."
 _HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
 
 
@@ -27,15 +27,12 @@ class Backend(Arithmetic):
 
     # Transforms
 
-    def hopeful(self) -> "Backend":
-        """A copy whose `all` says yes at once, and notes the truth in `hopes`."""
-        twin = copy.copy(self)
-        twin.hopes = []
-        return twin
-
-    def for_inputs(self, arrays: Sequence[Array]) -> "Backend":
+    def for_inputs(self, arrays: Given) -> "Backend":
         """This backend, with `readable`, `tracked` and `traced` set for these arrays (or Nones)."""
         return self
+
+    def has_derivatives(self, array: Array) -> bool:
+        return self.tracked and self.is_floating(array)
 
     def detach(self, array: Array) -> Array:
         return array
@@ -44,16 +41,21 @@ class Backend(Arithmetic):
         """Zeros, with the derivatives of a finite array."""
         return array - self.detach(array)
 
-    def call(self, task: Task, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
+    def twice_differentiable(self, array: Array) -> Array:
+        """The same finite array, through which a third derivative raises."""
+        return array
+
+    def call(self, task: Task, arrays: Given, options: Sequence[int]) -> list[Array]:
         """Run a task on the arrays' values. Its results have no derivatives."""
-        backend, views = self.delegate(arrays)
-        results = task.run(backend, views, options)
-        return results if backend is self else [self.reclaim(result) for result in results]
+        if (worker := self.worker(arrays)) is self:
+            return task.run(self, arrays, options)
+        views = [None if a is None else self.to_host(a) for a in arrays]
+        return [self.reclaim(result) for result in task.run(worker, views, options)]
 
     def with_derivatives(
         self,
         values: Sequence[Array],
-        arrays: Sequence[Array],
+        arrays: Given,
         models: tuple[Model, Model],
         backward: Backward,
     ) -> tuple[Sequence[Array], Callable[[], Sequence[Array]] | None]:
@@ -69,27 +71,30 @@ class Backend(Arithmetic):
     def adopt(self, value: Any, name: str) -> Array:
         """`value` as a real array of this library on this device. Only host data is moved."""
         if not compat.is_array_api_obj(value) or compat.is_numpy_array(value):
-            if (table := frames.as_table(value, name)) is not None:
-                value = frames.numbers(table, name)
             return self.from_host(host_array(value, name))
         from anyols._backend import backend_of
 
         owner = backend_of(value).for_inputs([value])
         owner.check_type(value, name)
         if owner.xp is self.xp and owner.device == self.device:
-            return value
+            return value  # type: ignore[no-any-return]
         if owner.tracked or owner.traced:
             raise TypeError(
                 f"{name} carries derivatives or is being traced, but X is not of its library. Convert X."
             )
-        place, own_place = value.__dlpack_device__(), self.full((), 0.0).__dlpack_device__()
-        if place[0] in _HOST_MEMORY and (owner.xp is not self.xp or own_place[0] not in _HOST_MEMORY):
+        place, own_place = owner.gpu_index(value), self.gpu_index(self.full((), 0.0))
+        if place is None and (owner.xp is not self.xp or own_place is not None):
             return self.from_host(np.from_dlpack(owner.export(value)))
         if place == own_place and owner.xp is not self.xp:
             return self.xp.from_dlpack(owner.export(value))
         raise self.device_error(compat.device(value), name)
 
-    def gpu_index(self, array: Array) -> int | None:
+    def staged(self, value: Any, name: str) -> Any:
+        """Lists and other host data as a NumPy array, and other libraries' arrays as they are."""
+        plain = not compat.is_array_api_obj(value) or compat.is_numpy_array(value)
+        return host_array(value, name) if plain and type(value).__name__ != "Columns" else value
+
+    def gpu_index(self, array: Native) -> int | None:
         """The number of the accelerator that holds an array, or None for the host."""
         kind, index = array.__dlpack_device__()
         return None if kind in _HOST_MEMORY else int(index)
@@ -103,30 +108,42 @@ class Backend(Arithmetic):
         if self.xp.isdtype(array.dtype, "complex floating"):
             raise dtype_error(name, array.dtype)
 
-    def from_host(self, array: Array) -> Array:
+    def holds(self, array: Native) -> bool:
+        """Whether a host array's integers can come here without being rounded."""
+        if array.dtype.kind not in "iu" or not array.size:
+            return bool(array.itemsize <= 8)  # a longer float stands for long integers with gaps
+        limits = self.xp.iinfo(self.integer)
+        if np.iinfo(array.dtype).max <= limits.max:
+            return True
+        return bool(limits.min <= array.min() and array.max() <= limits.max)
+
+    def from_host(self, array: Native) -> Array:
+        """Integers that this device cannot hold become floats."""
+        plain: type[np.generic]
         if array.dtype.kind == "b":
-            plain, dtype = "bool", self.xp.bool
-        elif array.dtype.kind == "f":
-            plain, dtype = ("float32", self.single) if array.itemsize <= 4 else ("float64", self.wide)
-        elif array.dtype.kind == "u" and array.itemsize == 8:
-            plain, dtype = "float64", self.wide
+            plain, dtype = np.bool_, self.xp.bool
+        elif array.dtype.kind in "iu" and self.holds(array):
+            plain, dtype = np.int64, self.integer
+        elif array.dtype.kind == "f" and array.itemsize <= 4:
+            plain, dtype = np.float32, self.single
         else:
-            plain, dtype = "int64", self.integer
-        return self.xp.asarray(np.require(array, plain, ["C", "W"]), dtype=dtype, device=self.device)
+            plain, dtype = np.float64, self.wide
+        with np.errstate(over="ignore"):
+            return self.xp.asarray(np.require(array, plain, ["C", "W"]), dtype=dtype, device=self.device)
 
     def powers_of_two(self, exponents: Array) -> Array:
         """On the host, since a GPU's pow need not be exact."""
         whole = self.to_host(exponents)
         return self.from_host(np.ldexp(np.ones_like(whole), whole.astype(int)))
 
-    def delegate(self, arrays: Sequence[Array]) -> tuple["Backend", Sequence[Array]]:
-        """The fastest backend that can read these arrays (or Nones) in place, and its views of them."""
-        return self, arrays
+    def worker(self, arrays: Given) -> "Backend":
+        """This backend, or NumPy's if that is faster and `to_host` gives it these arrays in place."""
+        return self
 
     def reclaim(self, array: Array) -> Array:
-        """Take back a result from the backend that `delegate` chose."""
-        return array
+        """Take back a result, which may be from the host."""
+        return self.from_host(array) if isinstance(array, np.ndarray) else array
 
-    def present(self, array: Array) -> Array:
+    def present(self, array: Array) -> Native:
         """A result in the form that this library's own reductions return."""
         return array

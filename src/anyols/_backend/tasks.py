@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-Spec = tuple[tuple[int, ...], Any]  # an array's shape and dtype
+from anyols._backend.types import Array, DType, Shape
+
+Spec = tuple[Shape, DType]
 
 TASKS: dict[str, "Task"] = {}
-# Frozen classes made from (solution, layout, sandwich), which tracing libraries must learn to take apart.
+# Classes that tracing libraries must learn to take apart. Each has `_flatten` and `_unflatten`.
 PYTREES: list[type[Any]] = []
 
 
@@ -17,18 +19,10 @@ class Task(NamedTuple):
     """
 
     name: str
-    run: Callable[[Any, Sequence[Any], Sequence[int]], list[Any]]
+    run: Callable[[Any, Sequence[Any], Sequence[int]], list[Array]]
     specs: Callable[[Any, Sequence[Any], Sequence[int]], list[Spec]]
 
     @staticmethod
-    def register(name: str, run: Callable[..., list[Any]], specs: Callable[..., list[Spec]]) -> "Task":
+    def register(name: str, run: Callable[..., list[Array]], specs: Callable[..., list[Spec]]) -> "Task":
         TASKS[name] = Task(name, run, specs)
         return TASKS[name]
-
-
-def take_apart(result: Any) -> tuple[list[Any], Any]:
-    return [result._complete(), result._sandwich], result._layout
-
-
-def put_together(kind: type[Any], layout: Any, arrays: Sequence[Any]) -> Any:
-    return kind(arrays[0], layout, arrays[1])

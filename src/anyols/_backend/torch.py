@@ -9,16 +9,17 @@ import numpy as np
 import torch
 
 from anyols._backend import torch_transforms
-from anyols._backend.basics import Array, DType
+from anyols._backend.device import DeviceBackend
 from anyols._backend.host import dtype_error, sparse_error
 from anyols._backend.numpy import NumpyBackend
 from anyols._backend.portable import Backend, Backward, Model
 from anyols._backend.tasks import Task
+from anyols._backend.types import DType, Native
 
 _NUMPY = NumpyBackend(torch.get_num_threads)
 
 
-class TorchBackend(Backend):
+class TorchBackend(DeviceBackend):
     def __init__(
         self, device: Any, readable: bool = True, tracked: bool = False, traced: bool = False
     ) -> None:
@@ -26,13 +27,13 @@ class TorchBackend(Backend):
         super().__init__(xp, device, (torch.float32, wide, torch.int64))
         self.readable, self.tracked, self.traced = readable, tracked, traced
 
-    def for_inputs(self, arrays: Sequence[Array]) -> Backend:
+    def for_inputs(self, arrays: Sequence[Native]) -> Backend:
         state = torch_transforms.inspect([a for a in arrays if a is not None])
         return (
             self if state == (self.readable, self.tracked, self.traced) else TorchBackend(self.device, *state)
         )
 
-    def adopt(self, value: Any, name: str) -> Array:
+    def adopt(self, value: Any, name: str) -> Native:
         if not isinstance(value, torch.Tensor):
             if torch.compiler.is_compiling():  # it cannot trace the checks of host data
                 return torch.as_tensor(np.asarray(value), device=self.device)
@@ -44,67 +45,77 @@ class TorchBackend(Backend):
             return value.to(self.device, self.wide if value.dtype == torch.float64 else value.dtype)
         raise self.device_error(value.device, name)
 
-    def check_type(self, array: Array, name: str) -> None:
+    def staged(self, value: Any, name: str) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value
+        return self.adopt(value, name) if torch.compiler.is_compiling() else super().staged(value, name)
+
+    def check_type(self, array: Native, name: str) -> None:
         if array.layout != torch.strided:
             raise sparse_error(name, "to_dense")
         if array.is_complex():
             raise dtype_error(name, array.dtype)
 
-    def export(self, array: Array) -> Array:
+    def export(self, array: Native) -> Native:
         return array.detach().float() if array.dtype == torch.bfloat16 else array.detach()
 
-    def to_host(self, array: Array) -> Array:
+    def to_host(self, array: Native) -> Native:
         return self.export(array).numpy(force=True)
 
-    def delegate(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
+    def worker(self, arrays: Sequence[Native]) -> Backend:
         # NumPy has syrk and cheaper calls, so it is about twice as fast on the same memory.
         plain = self.device.type == "cpu" and not (self.tracked or self.traced)
-        if plain and all(a is None or _numpy_can_view(a) for a in arrays):
-            return _NUMPY, [None if a is None else a.numpy(force=True) for a in arrays]
-        return self, arrays
+        return _NUMPY if plain and all(a is None or _numpy_can_view(a) for a in arrays) else self
 
-    def reclaim(self, array: Array) -> Array:
+    def reclaim(self, array: Native) -> Native:
         if isinstance(array, torch.Tensor):
             return array
-        return torch.from_numpy(array if array.flags.writeable else array.copy())
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
 
-    def detach(self, array: Array) -> Array:
+    def has_derivatives(self, array: Native) -> bool:
+        return super().has_derivatives(array) and (self.traced or array.requires_grad)
+
+    def detach(self, array: Native) -> Native:
         return array.detach()
 
-    def call(self, task: Task, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
-        if not (self.tracked or self.traced):
-            return super().call(task, arrays, options)
+    def twice_differentiable(self, array: Native) -> Native:
+        return torch_transforms.twice_differentiable(array)
+
+    def call(self, task: Task, arrays: Sequence[Native], options: Sequence[int]) -> list[Native]:
         detached = [None if a is None else a.detach() for a in arrays]
         if self.traced:
             return torch_transforms.call(task, detached, options)
-        return TorchBackend(self.device).call(task, detached, options)
+        return Backend.call(TorchBackend(self.device), task, detached, options)
 
     def with_derivatives(
         self,
-        values: Sequence[Array],
-        arrays: Sequence[Array],
+        values: Sequence[Native],
+        arrays: Sequence[Native],
         models: tuple[Model, Model],
         backward: Backward,
-    ) -> tuple[Sequence[Array], Callable[[], Sequence[Array]] | None]:
+    ) -> tuple[Sequence[Native], Callable[[], Sequence[Native]] | None]:
         if torch.compiler.is_compiling():  # it removes what is not used
             return [*models[0](arrays), *models[1](arrays)], None
         if self.traced:
             return super().with_derivatives(values, arrays, models, backward)
         return torch_transforms.OnDemand.apply(values, models, backward, *arrays), None
 
-    def cast(self, array: Array, dtype: DType) -> Array:
+    def arange(self, start: int, stop: int | None = None) -> Native:
+        return torch.arange(*([start] if stop is None else [start, max(start, stop)]), device=self.device)
+
+    def cast(self, array: Native, dtype: DType) -> Native:
         return array.to(dtype)
 
-    def copy(self, array: Array, dtype: DType) -> Array:
+    def copy(self, array: Native, dtype: DType) -> Native:
         return array.to(dtype, copy=True)
 
-    def is_floating(self, array: Array) -> bool:
+    def is_floating(self, array: Native) -> bool:
         return bool(array.dtype.is_floating_point)
 
-    def float_type(self, array: Array) -> DType:
+    def float_type(self, array: Native) -> DType:
         return self.single if array.dtype.is_floating_point and array.dtype != torch.float64 else self.wide
 
-    def concat(self, parts: Sequence[Array], axis: int) -> Array:
+    def concat(self, parts: Sequence[Native], axis: int) -> Native:
         return torch.cat(parts, axis)  # a vectorised backward pass has no rule for the alias torch.concat
 
     def product_type(self, dtype: DType, flops: float) -> DType:
@@ -113,7 +124,11 @@ class TorchBackend(Backend):
         if self.traced:
             return self.wide
         settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
-        return dtype if settings.matmul.fp32_precision in ("none", "ieee") else self.wide
+        return (
+            super().product_type(dtype, flops)
+            if settings.matmul.fp32_precision in ("none", "ieee")
+            else self.wide
+        )
 
     def guard(self) -> AbstractContextManager[Any]:
         if self.device.type != "meta" and torch.is_autocast_enabled(self.device.type):
@@ -125,18 +140,36 @@ class TorchBackend(Backend):
             return int(torch.cuda.get_device_properties(self.device).total_memory)
         return super().memory()
 
-    def segment_sum(self, a: Array, codes: Array, size: int) -> Array:
+    def free_memory(self) -> int:
+        if self.device.type != "cuda":
+            return self.memory()
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return int(torch.cuda.mem_get_info(self.device)[0] + cached)
+
+    def is_accelerator(self) -> bool:
+        return bool(self.device.type != "cpu")
+
+    def subtract_into(self, out: Native, a: Native, shift: Native) -> None:
+        promotes = a.dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+        torch.sub(a if promotes else a.to(shift.dtype), shift, out=out)
+
+    def squares(self, a: Native) -> Native:
+        if self.tracked or self.traced or a.dtype != self.wide:
+            return super().squares(a)
+        return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square_()  # one read, and no temporary
+
+    def segment_sum(self, a: Native, codes: Native, size: int) -> Native:
         return a.new_zeros((*a.shape[:-2], size, a.shape[-1])).scatter_add(-2, codes.expand(a.shape), a)
 
-    def cholesky(self, matrices: Array) -> Array | None:
+    def cholesky(self, matrices: Native) -> Native:
         lower, failures = torch.linalg.cholesky_ex(matrices)
-        return lower.mT if self.all(failures == 0) else None
+        return lower.masked_fill_((failures != 0)[..., None, None], torch.nan).mT
 
-    def invert_upper(self, upper: Array) -> Array:
+    def invert_upper(self, upper: Native) -> Native:
         return torch.linalg.solve_triangular(upper, self.eye(upper.shape[-1]), upper=True)
 
 
-def _numpy_can_view(tensor: Array) -> bool:
+def _numpy_can_view(tensor: Native) -> bool:
     return tensor.dtype in (torch.float64, torch.float32, torch.float16) or not tensor.is_floating_point()
 
 

@@ -1,5 +1,7 @@
 """Where anyols meets autograd, torch.func and torch.compile."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +10,12 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.utils._pytree import register_pytree_node
 
-from anyols._backend.basics import Array
-from anyols._backend.portable import Backend, Backward, Model
-from anyols._backend.tasks import PYTREES, TASKS, Task, put_together, take_apart
+from anyols._backend.portable import THIRD_ORDER, Backend, Backward, Model
+from anyols._backend.tasks import PYTREES, TASKS, Task
+from anyols._backend.types import Native
 
 
-def inspect(tensors: Sequence[Array]) -> tuple[bool, bool, bool]:
+def inspect(tensors: Sequence[Native]) -> tuple[bool, bool, bool]:
     """Backend's `readable`, `tracked` and `traced`, for a computation on these tensors."""
     transformed, dual = torch._C._are_functorch_transforms_active(), forward_ad._current_level >= 0
     recording = torch.is_grad_enabled()
@@ -29,7 +31,7 @@ def inspect(tensors: Sequence[Array]) -> tuple[bool, bool, bool]:
     return readable, tracked, transformed or dual or not readable
 
 
-def call(task: Task, tensors: Sequence[Array], options: Sequence[int]) -> list[Array]:
+def call(task: Task, tensors: Sequence[Native], options: Sequence[int]) -> list[Native]:
     """Run a task as one operator, which transforms and compilers do not look into."""
     present = [int(tensor is not None) for tensor in tensors]
     given = [tensor for tensor in tensors if tensor is not None]
@@ -37,13 +39,13 @@ def call(task: Task, tensors: Sequence[Array], options: Sequence[int]) -> list[A
 
 
 def register(backend_on: Callable[[Any], Backend]) -> None:
-    def arguments(tensors: Sequence[Array], present: Sequence[int]) -> tuple[Backend, list[Array]]:
+    def arguments(tensors: Sequence[Native], present: Sequence[int]) -> tuple[Backend, list[Native]]:
         given = iter(tensors)
         return backend_on(tensors[0].device), [next(given) if flag else None for flag in present]
 
     def run(
-        name: str, tensors: Sequence[Array], present: Sequence[int], options: Sequence[int]
-    ) -> list[Array]:
+        name: str, tensors: Sequence[Native], present: Sequence[int], options: Sequence[int]
+    ) -> list[Native]:
         backend, arrays = arguments(tensors, present)
         results = backend.call(TASKS[name], arrays, options)
         return [
@@ -52,12 +54,12 @@ def register(backend_on: Callable[[Any], Backend]) -> None:
         ]
 
     def empty(
-        name: str, tensors: Sequence[Array], present: Sequence[int], options: Sequence[int]
-    ) -> list[Array]:
+        name: str, tensors: Sequence[Native], present: Sequence[int], options: Sequence[int]
+    ) -> list[Native]:
         specs = TASKS[name].specs(*arguments(tensors, present), options)
         return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in specs]
 
-    def batched(_: Any, axes: Any, name: str, tensors: Sequence[Array], *rest: Any) -> Any:
+    def batched(_: Any, axes: Any, name: str, tensors: Sequence[Native], *rest: Any) -> Any:
         tensors = [
             t[None] if axis is None else t.movedim(axis, 0) for t, axis in zip(tensors, axes[1], strict=True)
         ]
@@ -69,9 +71,49 @@ def register(backend_on: Callable[[Any], Backend]) -> None:
     operator.register_fake(empty)
     operator.register_vmap(batched)
     for kind in PYTREES:
-        register_pytree_node(
-            kind, take_apart, lambda arrays, layout, kind=kind: put_together(kind, layout, arrays)
-        )
+        register_pytree_node(kind, kind._flatten, kind._unflatten)
+
+
+def twice_differentiable(tensor: Native) -> Native:
+    """Count the derivatives that torch.func and forward mode take now, and let autograd count the rest."""
+    if torch.compiler.is_compiling():  # a compiled graph has one backward pass at most
+        return tensor
+    base, order = tensor, 0
+    while _functorch.is_functorch_wrapped_tensor(base):
+        order += _functorch.is_gradtrackingtensor(base)
+        base = _functorch.get_unwrapped(base)
+    if base is tensor:
+        order += forward_ad.unpack_dual(tensor).tangent is not None
+    if order > 2:
+        raise RuntimeError(THIRD_ORDER)
+    if not base.requires_grad:
+        return tensor
+    return tensor + (tensor - tensor.detach()) ** order * _Countdown.apply(base.sum(), 2 - order)
+
+
+class _Countdown(torch.autograd.Function):  # type: ignore[misc]
+    """Zero, as are its first `left` derivatives. The next one raises."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(value: Native, left: int) -> Native:
+        return torch.zeros_like(value)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Native, int], output: Native) -> None:
+        ctx.save_for_backward(inputs[0])
+        ctx.left = inputs[1]
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Native, _: None) -> Native:
+        return torch.zeros_like(tangent)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Native) -> tuple[Native, None]:
+        if not ctx.left:
+            raise RuntimeError(THIRD_ORDER)
+        return grad * _Countdown.apply(*ctx.saved_tensors, ctx.left - 1), None
 
 
 class OnDemand(torch.autograd.Function):  # type: ignore[misc]
@@ -79,7 +121,7 @@ class OnDemand(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        ctx: Any, values: Sequence[Array], models: Sequence[Model], backward: Backward, *tensors: Array
+        ctx: Any, values: Sequence[Native], models: Sequence[Model], backward: Backward, *tensors: Native
     ) -> Any:
         ctx.models, ctx.rule = models, backward
         ctx.save_for_backward(*tensors)
@@ -87,7 +129,7 @@ class OnDemand(torch.autograd.Function):  # type: ignore[misc]
         return tuple(value.detach() for value in values)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
+    def backward(ctx: Any, *grads: Native) -> tuple[Native, ...]:
         tensors, wanted, again = ctx.saved_tensors, ctx.needs_input_grad[3:], torch.is_grad_enabled()
         if all(grad is None for grad in grads):
             return (None,) * (3 + len(tensors))

@@ -18,11 +18,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from anyols import _fit
-from anyols._backend import frames
-from anyols._cov import HAC, Cluster, labels_of
-from anyols._inputs import drops_missing
-from anyols._result import Fit
+from anyols._api import fit as _fit
+from anyols._inputs import frames
+from anyols._inputs.arrays import drops_missing
+from anyols._inputs.cov import HAC, Cluster, labels_of
+from anyols._results.fit import Fit
 from anyols.formula._arguments import by_position, labels, unlabelled_rows, weighted_rows
 from anyols.formula._design import Design
 from anyols.formula._parsing import Formula

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyols._backend import NUMPY, frames, host_codes
+from anyols._backend import NUMPY
 from anyols._errors import needs
+from anyols._inputs import frames
+from anyols._inputs.arrays import read_array
+from anyols._inputs.labels import host_codes
 from anyols.formula._table import Mask, Table
 
 with needs("formula"):
@@ -50,7 +53,7 @@ def on_host(value: Any, name: str, columns: Sequence[str] | None = None) -> NDAr
     """As a NumPy array. Of a dataframe, `columns` are taken by name."""
     if (table := frames.as_table(value, name)) is not None:
         value = frames.numbers(frames.selected(table, columns, name) if columns else table, name)
-    return np.asarray(NUMPY.adopt(value, name))
+    return np.asarray(read_array(NUMPY, value, name))
 
 
 def _in_every_member(flags: Mask, length: int) -> Mask:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backend import frames
+from anyols._inputs import frames
 from anyols.formula import _state
 from anyols.formula._arguments import by_position, weighted_rows
 from anyols.formula._fingerprint import Fingerprint

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from anyols._backend import frames
 from anyols._errors import needs
+from anyols._inputs import frames
 from anyols.formula._table import Series, standard
 
 with needs("formula"):

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from anyols._backend import frames
 from anyols._errors import needs
+from anyols._inputs import frames
 
 with needs("formula"):
     import pandas as pd

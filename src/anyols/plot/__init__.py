@@ -15,6 +15,7 @@ from anyols.plot._reading import (
     read_feature,
     read_per_row,
     read_target,
+    read_X,
     read_y,
     target_name,
 )
@@ -97,7 +98,7 @@ def regression(
     used = np.isfinite(residuals) & (precisions > 0) & (copies > 0)
     if not used.any():
         raise ValueError(f"Target {target} has no rows to draw.")
-    columns = on_host(fit._columns(X))
+    columns = read_X(fit, X)
     columns = columns if used.all() else columns[used]
     x, shares = columns[:, column], (precisions[used] * copies[used])
     means = shares / shares.sum() @ columns
@@ -109,7 +110,7 @@ def regression(
     heights = (
         read_y(fit, y)[pick][used] if alone else residuals[used] + np.interp(x, along[[0, -1]], line[[0, -1]])
     )
-    limits = None if fit._layout.barred else fit.summary().predict_interval(grid, level=level)
+    limits = None if fit._layout.no_inference else fit.summary().predict_interval(grid, level=level)
 
     ax = ax or plt.subplots(layout="constrained")[1]
     draw_rows(ax, x, heights, copies[used])
@@ -181,7 +182,7 @@ def coefficients(
     m, strength, limits = len(names), estimates, None
     if not m:
         raise ValueError("The fit has no slopes. To draw its intercept, pass intercept=True.")
-    if not fit._layout.barred:
+    if not fit._layout.no_inference:
         summary = fit.summary()
         strength, *limits = (on_host(a)[pick][-m:] for a in (summary.t, *summary.conf_int(level)))
         if intercept and lead and not estimable.all():  # only its error says whether it is estimable

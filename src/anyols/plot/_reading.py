@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import anyols
-from anyols._backend import backend_of, frames
+from anyols._backend import backend_of
+from anyols._inputs import arrays, frames
+from anyols._results.fit import check_fit
 
 Values = NDArray[Any]
 
@@ -37,12 +39,14 @@ def read_data(fit: anyols.Fit, X: Any, y: Any, weights: Any, counts: Any, missin
     return Data(fit, X, y, weights, counts, row_names)
 
 
+def read_X(fit: anyols.Fit, X: Any) -> Values:
+    """As (n, p). Of a dataframe, the fit's columns are taken by name."""
+    columns = on_host(arrays.read_columns(X, "X", fit._layout.features, whole=True)[0])
+    return columns[:, None] if columns.ndim == 1 else columns
+
+
 def read_y(fit: anyols.Fit, y: Any) -> Values:
-    """Of a dataframe, the fit's targets are taken by name."""
-    if (table := frames.as_table(y, "y")) is None:
-        return on_host(y)
-    names = fit._layout.target_names
-    return on_host(frames.numbers(frames.selected(table, names, "y") if names else table, "y"))
+    return on_host(arrays.read_columns(y, "y", fit._layout.target_names, whole=True)[0])
 
 
 def target_name(fit: anyols.Fit, y: Any, target: int | None) -> str:
@@ -55,7 +59,7 @@ def target_name(fit: anyols.Fit, y: Any, target: int | None) -> str:
 def on_host(value: Any) -> Values:
     """In NumPy, as float64."""
     backend = backend_of(value)
-    return np.asarray(backend.to_host(backend.adopt(value, "The data")), dtype=np.float64)
+    return np.asarray(backend.to_host(arrays.read_array(backend, value, "The data")), dtype=np.float64)
 
 
 def read_per_row(value: Any, n: int) -> Values:
@@ -64,8 +68,7 @@ def read_per_row(value: Any, n: int) -> Values:
 
 def read_target(fit: anyols.Fit, target: int | None) -> tuple[Any, ...]:
     """The index that takes one regression's values from a result."""
-    if not isinstance(fit, anyols.Fit):
-        raise TypeError(f"fit must be the result of anyols.fit, but it is a {type(fit).__name__}.")
+    check_fit(fit)
     fit._layout.check_ungrouped("A plot", "Use anyols.fit on one member's rows.")
     if fit._batch:
         raise ValueError(

@@ -1,0 +1,127 @@
+"""The entry point for one regression, or a batch."""
+
+from __future__ import annotations  # else a small fit would spend microseconds on those of inner functions
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from anyols._api.pipeline import PLAIN, Options, estimate, present, run
+from anyols._autodiff.tracking import Later
+from anyols._backend import NUMPY, Array, is_dask, is_host_data
+from anyols._data.source import Source
+from anyols._inputs.arrays import read_flag, read_ridge, unwrapped
+from anyols._inputs.compute_on import read_compute_on
+from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
+from anyols._inputs.problem import Problem, read_problem
+from anyols._results.fit import Fit
+from anyols._solve.solution import Solution
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    counts: Any = None,
+    ridge: Any = 0.0,
+    cov: str | Cluster | HAC = "classical",
+    missing: Literal["raise", "drop"] = "raise",
+    compute_on: str | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Fit y on X by least squares.
+
+    Do not add a constant column, and do not centre or scale: the fit sees to all three. It takes NumPy, CuPy,
+    PyTorch and JAX arrays and dataframes, runs where X lives, and has gradients. Dask input is reduced on the
+    active scheduler, and gives NumPy results.
+
+    Parameters
+    ----------
+    X : array or dataframe, (..., n, p), or (n,) for one column
+        One row for each observation. Leading axes are a batch of separate regressions, and broadcast with
+        those of y, weights and counts.
+    y : array or dataframe, (..., n) or (..., n, k)
+        One target, or k targets if it has as many axes as X.
+    intercept : bool
+        Whether to fit a constant term.
+    weights : array, (..., n), optional
+        Precision weights, as in R's `lm`. Booleans are a mask. A row of weight 0 may hold anything.
+    counts : array, (..., n), optional
+        How many times each row occurs.
+    ridge : float or array, (...)
+        Adds `ridge * sum(coef**2)` to the sum of squares. The intercept has no penalty.
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
+        The covariance behind the standard errors of `Fit.summary`.
+    missing : {"raise", "drop"}
+        Whether NaN is an error, or each regression and target leaves out its own incomplete rows.
+    compute_on : {None, "auto", "cuda", "cuda:1", ...}
+        Sends host data through a GPU; "auto" does so if there is one and the work outweighs the transfer.
+        The results come back like X.
+    progress : bool
+        Whether to show a bar over the rows.
+
+    Returns
+    -------
+    Fit
+        With `coef`, `intercept`, `r2`, `predict(X)`, `summary()` and more, in X's library and on its device.
+
+    Raises
+    ------
+    ValueError
+        For a missing or infinite value, a bad shape, or a problem too large for memory. The message names
+        the place and the fix.
+    TypeError
+        For text, dates or complex numbers. `anyols.formula.fit` encodes the first two.
+
+    Warns
+    -----
+    RankWarning
+        If columns are dependent and there is no ridge. `coef` then has the least norm.
+    RuntimeWarning
+        If X is so ill-conditioned that the solve cannot vouch for its accuracy.
+
+    Examples
+    --------
+    >>> X = [[0, 1], [1, -1], [2, -1], [3, 1], [4, 1], [5, -1], [6, -1], [7, 1]]
+    >>> fit = anyols.fit(X, [5, -1, 1, 11, 11, 9, 11, 17])
+    >>> fit
+    Fit(intercept=1, coef=[2, 3], r2=0.967742, nobs=8, rank=3)
+    >>> fit.summary().stderr.round(3)
+    array([0.816, 0.195, 0.447])
+    >>> fit.predict([[10, 1]]).round(6)
+    array([24.])
+    """
+    if is_dask(X := unwrapped(X)) | is_dask(y := unwrapped(y)):
+        from anyols._api.dask import fit_dask
+
+        return fit_dask(X, y, intercept, weights, counts, ridge, cov, missing, compute_on, progress)
+    problem = read_problem(X, y, intercept, weights, counts, missing, None, labels_of(cov))
+    labels: Sequence[Array]
+    penalty, options, labels = read_ridge(problem.source.backend, ridge, problem.source.batch), PLAIN, []
+    if not (isinstance(cov, str) and cov == "classical") or compute_on is not None or progress is not False:
+        kind, labels, source = read_cov(cov, problem.source)
+        options = Options(kind, read_compute_on(compute_on, source), read_flag(progress, "progress"))
+        problem = problem._replace(source=source, layout=problem.layout._replace(cov=kind))
+    return fit_problem(problem, penalty, labels, options, (X, y, weights, counts, ridge))
+
+
+def fit_problem(
+    problem: Problem, ridge: Array | None, labels: Sequence[Array], options: Options, given: Sequence[Any]
+) -> Fit:
+    """`given` holds the user's own X, y, weights, counts and ridge."""
+    source, backend = problem.source, problem.source.backend
+    state = backend if backend is NUMPY else backend.for_inputs([*source.arrays, ridge])
+    if state.tracked and state.readable:
+        # Autodiff cannot tell when host data changes before the backward pass, so it gets a copy.
+        *arrays, ridge = (
+            backend.copy(array, array.dtype) if array is not None and is_host_data(value) else array
+            for array, value in zip([*source.arrays, ridge], given, strict=True)
+        )
+        problem = problem._replace(source=source.on(backend, arrays))
+
+    def work(placed: Source, ridge: Array | None, labels: Sequence[Array]) -> tuple[Solution, Later | None]:
+        return estimate(placed, ridge, labels, options)
+
+    found, later = run(problem, work, ridge, labels, quiet=options.quiet)
+    return present(problem, found, ridge, later)

@@ -1,0 +1,112 @@
+"""Some rows in memory, with their weights."""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+from anyols._backend import Array, Backend, DType, Panel
+from anyols._data.records import Record, axes
+
+
+class Frame(Record):
+    """How a pass looks at the data."""
+
+    x_shift: Array = axes(1, "p", "X")
+    y_shift: Array = axes(1, "k", "y")
+    dtype: DType = None  # of the products
+    coef: Array | None = axes("m", "k")  # if given, y gives way to the residuals r = y − A·coef
+
+
+class Block(NamedTuple):
+    """X (..., n, p), y (..., n, k), weights and counts (..., n, 1), all with equally many axes."""
+
+    backend: Backend
+    lead: int  # columns of ones before X: 1 with an intercept
+    X: Array
+    y: Array
+    weights: Array | None = None
+    counts: Array | None = None
+    used: Array | None = None  # which rows count, or None if all do. The others may hold anything
+    unit: Array | None = None  # a factor for √weight
+
+    @property
+    def n(self) -> int:
+        return self.X.shape[-2]
+
+    def factors(self) -> list[Array]:
+        """Whichever of weights and counts there are, in the wide type."""
+        return [self.backend.widened(a) for a in (self.weights, self.counts) if a is not None]
+
+    def w(self) -> Array:
+        """weight · count, and 0 in the rows that are not used."""
+        xp, factors = self.backend.xp, self.factors() or [self.backend.full((self.n, 1), 1.0)]
+        return reduce(xp.multiply, (a if self.used is None else xp.where(self.used, a, 0.0) for a in factors))
+
+    def sqrt_w(self) -> Array | None:
+        """√w, or None if that is 1. It is NaN or infinite where a weight or a count is bad."""
+        if self.used is None:
+            return None
+        backend, xp, factors = self.backend, self.backend.xp, self.factors()
+        if self.counts is not None and backend.is_floating(self.counts):
+            factors[-1] = xp.where(factors[-1] == xp.floor(factors[-1]), factors[-1], math.nan)
+        if factors:
+            root = xp.where(self.used, reduce(xp.multiply, map(xp.sqrt, factors)), 0.0)
+        else:
+            root = backend.widened(self.used)
+        return root if self.unit is None else root * self.unit
+
+    def panel(self, frame: Frame, factors: Array | None) -> Panel:
+        """factors · [1 | X − x_shift | y − y_shift], and zero in the rows that are not used."""
+        if factors is None and self.used is not None:
+            factors = self.backend.widened(self.used)
+        X, y = (self.X, frame.x_shift), (self.y, frame.y_shift)
+        return self.backend.panel(self.lead, X, y, frame.dtype, factors, self.used)
+
+    def totals(self, sqrt_w: Array | None) -> tuple[Array, Array, Array | None]:
+        """Σ w; the number of rows, with their counts; and `log_weight`."""
+        backend, xp, used, counts = self.backend, self.backend.xp, self.used, self.counts
+        if used is None or sqrt_w is None:
+            return backend.full((1, 1), self.n), backend.full((1, 1), self.n, backend.integer), None
+        repeats = used if counts is None else xp.where(used, counts, xp.zeros_like(counts))
+        nobs = xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)
+        return backend.squares(sqrt_w), nobs, self.log_weight()
+
+    def log_weight(self) -> Array | None:
+        """Σ count · log weight, for the likelihood. None without weights, or with a mask."""
+        backend, xp = self.backend, self.backend.xp
+        if self.weights is None or self.weights.dtype == xp.bool:
+            return None
+        logs = xp.log(xp.where(self.used, backend.widened(self.weights), 1.0))
+        if self.counts is not None:
+            logs = logs * xp.where(self.used, backend.widened(self.counts), 0.0)
+        return xp.sum(logs, axis=-2, keepdims=True)
+
+    def with_idle_rows(self) -> "Block":
+        """Also use the finite rows of weight 0. They add nothing, but their weights have derivatives."""
+        backend, xp = self.backend, self.backend.xp
+        if self.used is None or self.weights is None or not backend.has_derivatives(self.weights):
+            return self
+        # Their squares must be finite too, since 0 · ∞ is NaN.
+        X, y, *factors = (backend.widened(backend.detach(a)) for a in (self.X, self.y, *self.factors()))
+        size = reduce(xp.add, [backend.row_sums(X * X), backend.row_sums(y * y), *factors])
+        narrowest = backend.wider(backend.float_type(self.X), backend.float_type(self.y))
+        finite = size < 2.0 ** (backend.max_exponent[narrowest] * 7 // 8)
+        return self._replace(
+            used=self.used | (finite if self.counts is None else finite & (factors[-1] != 0))
+        )
+
+
+def rows_in_use(block: Block, drop: bool) -> Array:
+    """Those without a weight or count of 0 and, with `drop`, without NaN."""
+    backend, xp, factors = block.backend, block.backend.xp, block.factors()
+    flags = [a != 0 for a in factors]
+    if drop:
+        flags += [~xp.isnan(a) for a in factors]
+        flags += [~_has_nan(backend, a) for a in (block.X, block.y) if backend.is_floating(a)]
+    return reduce(xp.logical_and, flags or [backend.full((block.n, 1), True, xp.bool)])
+
+
+def _has_nan(backend: Backend, a: Array) -> Array:
+    """Which rows hold a NaN. A product is the fastest reduction of short rows."""
+    a, columns = backend.cast(a, backend.float_type(a)), a.shape[-1]
+    return backend.xp.isnan(a @ backend.full((columns, 1), 0.5 / max(1, columns), a.dtype))

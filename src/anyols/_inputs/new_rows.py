@@ -1,0 +1,135 @@
+"""Check new rows against a fit, and bring the two together."""
+
+import math
+from typing import Any, NamedTuple
+
+from anyols._backend import NUMPY, Array, Backend, Native, backend_of
+from anyols._data.block import Frame
+from anyols._data.source import Dense
+from anyols._inputs import arrays, frames
+from anyols._inputs.layout import Layout
+from anyols._inputs.members import read_members
+from anyols._solve.solution import Solution, for_single
+
+NO_Y: Any = object()
+
+
+class NewRows(NamedTuple):
+    home: Backend  # where the results go
+    layout: Layout  # of the results
+    source: Dense
+    found: Solution  # where the rows are
+
+    @property
+    def laid_out(self) -> Dense:
+        """With an axis for the targets if each is a member."""
+        source = self.source
+        if not self.layout.separate:
+            return source
+        if source.k:
+            return source.by_target()
+        return source.members((*source.batch, self.found.coef.shape[-3]), lambda a: a[..., None, :, :])
+
+    @property
+    def frame(self) -> Frame:
+        """The fit's shifts, in a type that keeps the rows' digits."""
+        backend, source, found = self.source.backend, self.source, self.found
+        x_shift, y_shift = (
+            shift if backend.float_type(a) == shift.dtype or not a.shape[-1] else backend.widened(shift)
+            for a, shift in ((source.X, found.x_shift), (source.y, found.y_shift))
+        )
+        return Frame(x_shift, y_shift, backend.product_type(source.dtype, math.inf), found.coef)
+
+    def result(self, array: Array, per_row: bool = True) -> Native:
+        """In the shape that users see: that of y, if it has a value for each row."""
+        return self.layout.shape(self.home, self.home.reclaim(array), per_row and self.layout.members is None)
+
+
+def read_new_rows(
+    found: Solution,
+    layout: Layout,
+    X: Any,
+    y: Any = NO_Y,
+    *,
+    weights: Any = None,
+    counts: Any = None,
+    missing: Any = "raise",
+    member: Any = None,
+) -> NewRows:
+    """`found` needs only the arrays that will be used."""
+    if layout.design and y is NO_Y:
+        X, weights = layout.design.predictors(X, weights)
+    elif layout.design:
+        X, y, weights, counts = layout.design.rows(X, y, weights, counts, missing)
+    if y is not NO_Y or member is not None or weights is not None:
+        frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, "member": member})
+    given_X = arrays.read_columns(X, "X", layout.features, whole=False)[0]
+    given_y = [] if y is NO_Y else arrays.read_columns(y, "y", layout.target_names, whole=True)[0]
+    home = own = backend_of(found.coef)
+    if home is NUMPY:  # a fit on the host follows X, like any other host data
+        home = backend_of(given_X)
+    backend, X, values = arrays.read_pair(
+        home, given_X, home.full((0,), 0.0, home.single) if y is NO_Y else given_y
+    )
+    double = (
+        layout.double or arrays.is_double(backend, X, given_X) or arrays.is_double(backend, values, given_y)
+    )
+    X = checked_X(X, found.p)
+    values = (
+        backend.full((X.shape[-2], 0), 0.0) if y is NO_Y else _checked_y(values, layout.targets, X.shape[-2])
+    )
+    source = arrays.read_source(
+        backend,
+        X,
+        values,
+        weights,
+        counts,
+        targets=layout.targets is not None or y is NO_Y,
+        lead=layout.lead,
+        double=double,
+        drop=arrays.drops_missing(missing),
+        fitted=layout.batch(found.coef)[: -1 if layout.members else None],
+    )
+
+    if backend is not own:
+        if own.has_float64 and not backend.has_float64:
+            found = for_single(own, found)
+        found = found.map(lambda a: backend.adopt(a, "The fit") if backend is home else own.to_host(a))
+    if layout.members or member is not None:
+        source, found = _by_member(source, found, layout, member)
+    if backend is not NUMPY:
+        source, found = source.delegated(found)
+    return NewRows(home, layout._replace(double=double), source, found)
+
+
+def checked_X(X: Array, p: int) -> Array:
+    if (X.shape[-1] if X.ndim > 1 else 1) != p:
+        fix = (
+            "For a single row pass X[None]."
+            if X.ndim == 1
+            else "Pass the columns that were fitted, in order."
+        )
+        raise ValueError(
+            f"X has shape {tuple(X.shape)}, but the fit has {p} columns, so X must be (..., n, {p}). {fix}"
+        )
+    return arrays.as_matrix(X)
+
+
+def _checked_y(y: Array, targets: int | None, n: int) -> Array:
+    if targets is None and y.ndim > 1 and y.shape[-1] == 1 != n:
+        raise ValueError(f"y has shape {tuple(y.shape)}, but this fit has no target axis. Pass y[..., 0].")
+    if y.ndim < (1 if targets is None else 2) or (targets is not None and y.shape[-1] != targets):
+        expected = "(..., n)" if targets is None else f"(..., n, {targets})"
+        raise ValueError(
+            f"y has shape {tuple(y.shape)}, but this fit predicts shape {expected}. Give y that shape."
+        )
+    return y
+
+
+def _by_member(source: Dense, found: Solution, layout: Layout, member: Any) -> tuple[Dense, Solution]:
+    """Each row becomes a member, with its own group's or window's fit."""
+    xp, (index, valid) = source.backend.xp, read_members(source.backend, layout, found, member, source.n)
+    found = found.map(lambda a: xp.take(a, index, axis=a.ndim - 3 - layout.separate))
+    if valid is not None:
+        found.coef = xp.where(valid[(..., *[None] * (2 + layout.separate))], found.coef, math.nan)
+    return source.members((*source.batch, source.n), lambda a: a[..., None, :]), found

@@ -1,0 +1,46 @@
+"""What every way of fitting starts from: the user's rows, checked and laid out."""
+
+from typing import Any, NamedTuple
+
+from anyols._backend import Backend, backend_of
+from anyols._data.source import Dense
+from anyols._inputs import arrays, frames
+from anyols._inputs.layout import Layout
+
+
+class Problem(NamedTuple):
+    home: Backend  # where the results go
+    source: Dense  # there too, unless only the host can hold it
+    layout: Layout
+
+
+def read_problem(
+    X: Any,
+    y: Any,
+    intercept: Any,
+    weights: Any,
+    counts: Any,
+    missing: Any,
+    home: Backend | None = None,
+    labels: dict[str, Any] | None = None,
+    wanted: tuple[arrays.Names, arrays.Names] = (None, None),
+) -> Problem:
+    """`labels` are other values for each row, by name. `wanted` picks X's and y's columns."""
+    lead, drop = int(arrays.read_flag(intercept, "intercept")), arrays.drops_missing(missing)
+    if labels or weights is not None or counts is not None or frames.is_pandas(y):
+        frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, **(labels or {})})
+    X, features = arrays.read_columns(X, "X", wanted[0], whole=False)
+    given, target_names = arrays.read_columns(y, "y", wanted[1], whole=True)
+    home = home or backend_of(X)
+    backend, X, y = arrays.read_pair(home, X, given)
+    X = arrays.as_matrix(X)
+    targets = arrays.has_target_axis(X, y)
+    double = backend.float_type(X) != backend.single or arrays.is_double(backend, y, given)
+    source = arrays.read_source(
+        backend, X, y, weights, counts, targets=targets, lead=lead, double=double, drop=drop
+    )
+    return Problem(
+        home,
+        source,
+        Layout(source.k if targets else None, lead, double, features, target_names if targets else None),
+    )

@@ -1,0 +1,92 @@
+"""Say where bad values and dependent columns are."""
+
+from __future__ import annotations
+
+import operator
+
+from anyols._backend import Array, Backend
+from anyols._data.faults import Fault, all_faults, faults, keeping_gaps
+from anyols._data.records import each
+from anyols._data.source import Dense, Source
+from anyols._errors import RankWarning, warn
+from anyols._inputs.layout import Layout, listed
+from anyols._solve.solution import Solution
+
+NO_ROWS = "There are no rows to use: every row has weight 0, count 0 or a missing value."
+
+
+def check_values(source: Dense, layout: Layout) -> None:
+    """Raise ValueError for a bad value in a row that has weight, if the values can be read."""
+    backend = source.backend
+    if backend.readable:
+        values = each(backend.detach, source.arrays)
+        source = source.on(backend.for_inputs(values), values)
+        with backend.guard():
+            if errors := {fault for fault in all_faults(source) if fault.is_error(source.drop)}:
+                raise ValueError(_described(source, errors, layout))
+
+
+def check_some_rows(source: Source, nobs: Array) -> None:
+    """Outside a batch, having no rows is an error."""
+    if not source.batch and not source.backend.any(nobs != 0):
+        raise ValueError(NO_ROWS if source.n else "There are no rows to use: X has no rows.")
+
+
+def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout: Layout) -> None:
+    """Name the dependent columns, if there are any and no ridge settles them."""
+    xp, p = backend.xp, found.p
+    if not backend.readable:
+        return
+    lost = ~found.estimable & (found.nobs > 0) & (found.rank < p)
+    if ridge is not None:
+        lost = lost & ((ridge[..., None] if layout.separate else ridge) == 0)
+    if not backend.any(lost):
+        return
+    batched, lost = lost.ndim > 2, xp.reshape(lost, (-1, p))
+    columns = xp.nonzero(xp.any(lost, axis=0))[0]
+    first = (int(columns[i]) for i in range(min(10, columns.shape[0])))
+    names = listed([layout.name(j) for j in first], columns.shape[0])
+    if batched:
+        affected = xp.nonzero(xp.any(lost, axis=1))[0].shape[0]
+        where = f"in {affected:,} of {lost.shape[0]:,} {'fits' if layout.separate else 'members'}"
+    else:
+        where = f"(rank {int(found.rank[0, 0]) + layout.lead} for {p + layout.lead} parameters)"
+    message = (
+        f"X has dependent columns {where}, so the data cannot identify the slopes of {names}. "
+        "coef is the solution of least norm; see Fit.estimable. Remove columns, or pass ridge > 0."
+    )
+    warn(message, RankWarning)
+
+
+def _described(source: Dense, errors: set[Fault], layout: Layout) -> str:
+    def between(start: int, stop: int) -> Source:
+        return keeping_gaps(source.replace(**source.changed(lambda a: a[..., start:stop, :])))
+
+    # Bisect for the first row with a fault, so that only that row's flags are ever whole in memory.
+    start, stop = 0, source.n
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        found = between(start, middle).fold(
+            lambda block: any(f in errors for f, _ in faults(block)), operator.or_
+        )
+        start, stop = (start, middle) if found else (middle, stop)
+    (name, what), flags = next(pair for pair in faults(between(start, stop).block()) if pair[0] in errors)
+    *member, _, column = (int(index[0]) for index in source.backend.xp.nonzero(flags))
+
+    place = f"row {start}"
+    if name == "X":
+        place += f", column {repr(layout.features[column]) if layout.features else column}"
+    elif name == "y" and layout.targets is not None:
+        place += f", target {repr(layout.target_names[column]) if layout.target_names else column}"
+    if member:
+        place += f", member {member[0] if len(member) == 1 else tuple(member)}"
+    if what == "NaN":
+        return (
+            f'{name} has a missing value (NaN) at {place}. Pass missing="drop" to leave out incomplete rows.'
+        )
+    fixes = {
+        "infinity": "Correct it, or give the row a weight of 0.",
+        "a negative value": f"{name.capitalize()} must be zero or more.",
+        "a fraction": "Counts must be whole numbers; pass precision weights as weights=.",
+    }
+    return f"{name} has {what} at {place}. {fixes[what]}"

@@ -1,0 +1,329 @@
+"""A fit, and what it predicts."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from anyols._autodiff.tracking import Later, completed
+from anyols._backend import PYTREES, Array, Backend, Native, Shape, backend_of
+from anyols._inference.variances import condition_number
+from anyols._inputs.new_rows import read_new_rows
+from anyols._results import files, predict, storage
+from anyols._results.summary import Summary
+from anyols._solve.solution import Solution
+
+
+class Evaluation(NamedTuple):
+    """How well a fit predicts some data. `Fit.evaluate` returns it.
+
+    Attributes
+    ----------
+    mse : array, (..., [k])
+        The weighted mean of the squared residuals.
+    r2 : array, (..., [k])
+        R², about that data's own mean.
+
+    Examples
+    --------
+    >>> mse, r2 = anyols.fit([0, 1, 2], [1, 3, 5]).evaluate([3, 4], [8, 10])
+    >>> print(f"{mse:.2f}")
+    1.00
+    """
+
+    mse: Native
+    r2: Native
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(storage.Held):
+    """A fitted regression, or a batch of them. `anyols.fit` returns it.
+
+    It is immutable, can be pickled, and holds none of the rows. Its results are arrays of X's library, on
+    X's device. In their shapes, `...` is the batch, p the number of columns, and `[k]` the target axis, which
+    is present if y had one.
+
+    Examples
+    --------
+    >>> fit = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8])
+    >>> fit
+    Fit(intercept=0.8, coef=[2.3], r2=0.988785, nobs=4, rank=2)
+    >>> fit.predict([10]).round(6)
+    array([23.8])
+    """
+
+    _later: Later | None = None
+
+    @property
+    def coef(self) -> Native:
+        """The slopes, (..., p, [k])."""
+        return self._floats(self._solution.coef[..., self._layout.lead :, :], per_row=True)
+
+    @property
+    def intercept(self) -> Native:
+        """The constant term, (..., [k]). Zero if none was fitted."""
+        found, layout, backend = self._solution, self._layout, backend_of(self._solution.coef)
+        with backend.guard():
+            slopes = found.coef[..., layout.lead :, :]
+            at_zero = found.y_shift - backend.times(backend.widened(found.x_shift), slopes)
+            if layout.lead:  # else the shifts are zero
+                at_zero = at_zero + found.coef[..., :1, :]
+            return layout.shape(backend, backend.cast(at_zero, layout.dtype(backend)))
+
+    @property
+    def rss(self) -> Native:
+        """The weighted sum of squared residuals, (..., [k])."""
+        return self._floats(self._solution.rss)
+
+    @property
+    def mse(self) -> Native:
+        """`rss` over the total weight, (..., [k])."""
+        with self._backend.guard():
+            return self._floats(self._solution.rss / self._solution.weight)
+
+    @property
+    def r2(self) -> Native:
+        """R², (..., [k]). Uncentred without an intercept, as in R; NaN if y does not vary."""
+        return self._floats(self._solution.r2)
+
+    @property
+    def nobs(self) -> Native:
+        """The number of rows used, with their counts, (..., [k])."""
+        return self._shaped(self._solution.nobs)
+
+    @property
+    def rank(self) -> Native:
+        """The rank of the design, counting the intercept, (..., [k])."""
+        found = self._solution
+        rank = self._backend.xp.minimum(found.rank + self._layout.lead, found.nobs)
+        return self._shaped(self._backend.cast(rank, found.rank.dtype))
+
+    @property
+    def df_resid(self) -> Native:
+        """The residual degrees of freedom, (..., [k])."""
+        return self.nobs - self.rank
+
+    @property
+    def estimable(self) -> Native:
+        """False for slopes that the data cannot identify, (..., p, [k])."""
+        return self._shaped(self._solution.estimable, per_row=True)
+
+    @property
+    def condition_number(self) -> Native:
+        """That of the centred, scaled columns, (..., [k]). Infinite if they are dependent."""
+        found, backend = self._solution, self._backend
+        with backend.guard():
+            return self._floats(condition_number(backend, found))
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The names of X's columns."""
+        return self._layout.names(self._solution.p)
+
+    @property
+    def groups(self) -> Native:
+        """The sorted labels of a grouped fit, one for each member. None for other fits."""
+        labels = self._layout.members.labels if self._layout.members else None
+        return None if labels is None else backend_of(labels).copy(labels, labels.dtype)
+
+    def predict(self, X: Any, *, member: Any = None) -> Native:
+        """The fitted values for new rows.
+
+        Unlike `X @ coef + intercept`, this loses no digits on columns with large offsets.
+
+        Parameters
+        ----------
+        X : array or dataframe, (..., n, p), or (n,) if p = 1
+            A dataframe's columns are matched by name.
+        member : label, index or array of them, optional
+            For grouped and rolling fits: each row's group label or window index, or one for all rows.
+
+        Returns
+        -------
+        array, (..., n, [k])
+            NaN for a row with a missing value.
+
+        Raises
+        ------
+        ValueError
+            If X lacks a column of the fit, or `member` is not one of the fit's.
+
+        Examples
+        --------
+        >>> anyols.fit([0, 1, 2], [1, 3, 5]).predict([10, 20]).round(6)
+        array([21., 41.])
+        """
+        new = read_new_rows(self._line, self._layout, X, member=member)
+        return new.result(predict.predictions(new))
+
+    def residuals(self, X: Any, y: Any = None, *, member: Any = None) -> Native:
+        """y less the fitted values for X.
+
+        Parameters
+        ----------
+        X, member
+            As in `predict`.
+        y : array or dataframe, (..., n, [k])
+            A formula's fit needs none, since it evaluates its left side on X.
+
+        Returns
+        -------
+        array, (..., n, [k])
+            NaN for a row with a missing value.
+
+        Raises
+        ------
+        ValueError
+            If the shapes of X or y are not those of the fit.
+
+        Examples
+        --------
+        >>> anyols.fit([0, 1, 2], [1, 3, 5]).residuals([3, 4], [8, 7]).round(6)
+        array([ 1., -2.])
+        """
+        new = read_new_rows(self._line, self._layout, X, y, missing="drop", member=member)
+        return new.result(predict.residuals(new, new.laid_out.replace(drop=False)))
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        counts: Any = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> Evaluation:
+        """The mean squared error and R² on some data, which need not be what was fitted.
+
+        Parameters
+        ----------
+        X, y
+            As in `residuals`.
+        weights, counts, missing
+            As in `anyols.fit`, for these rows.
+
+        Returns
+        -------
+        Evaluation
+
+        Raises
+        ------
+        ValueError
+            For a bad value or shape, or if the fit is grouped or rolling.
+
+        Examples
+        --------
+        >>> print(anyols.fit([0, 1, 2], [1, 3, 5]).evaluate([3, 4], [8, 7]).mse.round(6))
+        2.5
+        """
+        self._layout.check_ungrouped("evaluate", "Use residuals(X, y, member=...).")
+        new = read_new_rows(self._line, self._layout, X, y, weights=weights, counts=counts, missing=missing)
+        return Evaluation(*(new.result(score, per_row=False) for score in predict.scores(new)))
+
+    def summary(self) -> Summary:
+        """Standard errors, tests and intervals, with the covariance that `fit` was given.
+
+        Returns
+        -------
+        Summary
+            It prints as a regression table.
+
+        Raises
+        ------
+        ValueError
+            If the fit has a ridge.
+
+        Warns
+        -----
+        InferenceWarning
+            If a variance is NaN, because of a row of leverage 1 or a negative multiway estimate.
+
+        Examples
+        --------
+        >>> anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().stderr.round(4)
+        array([0.324 , 0.1732])
+        """
+        self._layout.check_inference("summary")
+        summary = Summary(self._complete(), self._layout)
+        summary._warn_of_parameters()
+        return summary
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as plain arrays, for `anyols.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            No suffix is added. An old file is replaced in one step, so a failure leaves it whole.
+
+        Raises
+        ------
+        TypeError
+            For a formula's fit, or group labels that only a pickle can hold.
+        OSError
+            If the path is not that of a regular file in a folder that exists.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     anyols.fit([0, 1, 2], [1, 3, 5]).save(f"{folder}/fit.npz")
+        ...     anyols.load(f"{folder}/fit.npz").coef.round(6)
+        array([2.])
+        """
+        if self._layout.design:
+            raise TypeError(
+                "A formula's fit cannot be saved, because a formula is code and load never runs any. "
+                "Use pickle for files that you trust, or fit the columns themselves with anyols.fit."
+            )
+        header, arrays = storage.fit_contents(storage.for_file(self._solution), self._layout)
+        if (labels := self.groups) is not None:
+            arrays["groups"] = storage.plain_labels(backend_of(labels).to_host(labels))
+        files.write(path, header, arrays)
+
+    def __repr__(self) -> str:
+        layout, p = self._layout, self._solution.p
+        if (
+            self._batch
+            or layout.targets is not None
+            or not self._backend.for_inputs([self._solution.coef]).readable
+        ):
+            parts = {"batch": self._batch or None, "features": p, "targets": layout.targets}
+            listed = ", ".join(f"{name}={value}" for name, value in parts.items() if value is not None)
+            return f"Fit({listed}, coef.shape={tuple(self.coef.shape)})"
+        coef, intercept, r2 = map(self._backend.detach, (self.coef, self.intercept, self.r2))
+        slopes = [f"{float(coef[j]):.6g}" for j in range(min(p, 6))] + [f"... {p - 6:,} more"] * (p > 6)
+        return (
+            f"Fit(intercept={float(intercept):.6g}, coef=[{', '.join(slopes)}], "
+            f"r2={float(r2):.6g}, nobs={int(self.nobs)}, rank={int(self.rank)})"
+        )
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._solution.coef)
+
+    @property
+    def _batch(self) -> Shape:
+        return self._layout.batch(self._solution.coef)
+
+    @property
+    def _line(self) -> Solution:
+        """All that predictions need."""
+        return Solution(self._solution.coef, self._solution.x_shift, self._solution.y_shift)
+
+    def _complete(self) -> Solution:
+        return completed(self._solution, self._later)
+
+    def _shaped(self, array: Array, per_row: bool = False) -> Native:
+        backend = self._backend
+        return self._layout.shape(backend, backend.copy(array, array.dtype), per_row)
+
+    def _floats(self, array: Array, per_row: bool = False) -> Native:
+        return self._layout.floats(backend_of(array), array, per_row)
+
+
+PYTREES.append(Fit)
+
+
+def check_fit(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be the result of anyols.fit, but it is a {type(fit).__name__}.")

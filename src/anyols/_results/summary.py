@@ -1,0 +1,467 @@
+"""Inference for a fit. A Summary derives each statistic when asked for it."""
+
+import math
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from anyols._backend import PYTREES, Array, Backend, Native, Operand, Shape, backend_of
+from anyols._data.records import leaves, of_targets
+from anyols._errors import InferenceWarning, warn
+from anyols._inference.distributions import quantile, tail
+from anyols._inference.safe import directions, masked
+from anyols._inference.variances import Variances
+from anyols._inference.wald import overall, wald
+from anyols._inputs import contrasts
+from anyols._inputs.layout import listed
+from anyols._inputs.new_rows import read_new_rows
+from anyols._results import predict, table
+from anyols._results.storage import Held
+
+
+class Contrast(NamedTuple):
+    """A t test of one combination of the parameters. `Summary.contrast` returns it.
+
+    Attributes
+    ----------
+    estimate, stderr, t : array, (..., [k])
+        The combination's value, its standard error, and its distance from the null value in those units.
+    pvalue, log_pvalue : array, (..., [k])
+        The two-sided p-value, and its natural logarithm.
+
+    Examples
+    --------
+    >>> gap = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().contrast({"x0": 1}, q=2)
+    >>> print(f"{gap.estimate:.1f} {gap.t:.3f}")
+    2.3 1.732
+    """
+
+    estimate: Native
+    stderr: Native
+    t: Native
+    pvalue: Native
+    log_pvalue: Native
+
+
+class WaldTest(NamedTuple):
+    """An F test of several combinations at once. `Summary.test` returns it.
+
+    Attributes
+    ----------
+    f, df_num, df_den : array, (..., [k])
+        The statistic, and its degrees of freedom.
+    pvalue, log_pvalue : array, (..., [k])
+        The p-value, and its natural logarithm.
+
+    Examples
+    --------
+    >>> both = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().test([[1, 0], [0, 1]], q=[1, 2])
+    >>> print(f"{both.f:.3f} {both.df_num} {both.df_den}")
+    2.333 2 2
+    """
+
+    f: Native
+    df_num: Native
+    df_den: Native
+    pvalue: Native
+    log_pvalue: Native
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary(Held):
+    """Standard errors, tests and intervals. `Fit.summary` returns it, and it prints as a regression table.
+
+    The m parameters are the intercept, if any, then the slopes. Those that are not estimable have NaN for
+    everything but `estimate`. In the shapes, `...` is the batch and `[k]` the target axis, if y had one.
+    `summary[i]` or `summary[i, j]` is the summary of one regression or target.
+
+    Examples
+    --------
+    >>> summary = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary()
+    >>> summary.names, summary.t.round(2)
+    (('Intercept', 'x0'), array([ 2.47, 13.28]))
+    """
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names."""
+        return ("Intercept",) * self._layout.lead + self._layout.names(self._solution.p)
+
+    @property
+    def estimate(self) -> Native:
+        """The intercept, if any, and the slopes, (..., m, [k])."""
+        with self._open() as model:
+            estimates = masked(model.backend, model.estimates(), self._solution.nobs > 0)
+            return self._layout.floats(model.backend, estimates, per_row=True)
+
+    @property
+    def stderr(self) -> Native:
+        """The standard errors of `estimate`, under the fit's covariance, (..., m, [k])."""
+        with self._open() as model:
+            return self._floats(*model.of_parameters()[:2], per_row=True)
+
+    @property
+    def t(self) -> Native:
+        """`estimate` over `stderr`, (..., m, [k])."""
+        with self._open() as model:
+            return self._floats(model.ratio(model.estimates(), model.of_parameters()), per_row=True)
+
+    @property
+    def pvalue(self) -> Native:
+        """Two-sided, from Student's t on `df`, (..., m, [k])."""
+        return self._pvalues(log=False)
+
+    @property
+    def log_pvalue(self) -> Native:
+        """The natural logarithm of `pvalue`, finite where that underflows, (..., m, [k])."""
+        return self._pvalues(log=True)
+
+    @property
+    def cov(self) -> Native:
+        """The parameters' covariance, (..., [k], m, m)."""
+        with self._open() as model:
+            matrix, layout = model.matrix(), self._layout
+            matrix = matrix[..., 0, :, :] if layout.separate or layout.targets is None else matrix
+            return model.backend.cast(matrix, layout.dtype(model.backend))
+
+    @property
+    def df(self) -> Native:
+        """The residual degrees of freedom; with clusters, their smallest number less 1, (..., [k])."""
+        with self._open() as model:
+            return self._integers(model.df)
+
+    @property
+    def sigma(self) -> Native:
+        """The residual standard deviation, (..., [k])."""
+        with self._open() as model:
+            return self._floats(model.sigma, model.df_resid > 0)
+
+    @property
+    def r2(self) -> Native:
+        """As `Fit.r2`, (..., [k])."""
+        return self._layout.floats(self._backend, self._solution.r2)
+
+    @property
+    def r2_adj(self) -> Native:
+        """R² adjusted for the degrees of freedom, (..., [k])."""
+        with self._open() as model:
+            ratio = (model.nobs - model.lead) / model.backend.clip(model.df_resid, 1)
+            return self._floats(1 - (1 - self._solution.r2) * ratio, model.df_resid > 0)
+
+    @property
+    def f(self) -> Native:
+        """Wald's F for all the slopes, with the chosen covariance, (..., [k])."""
+        with self._open() as model:
+            root, known, _ = overall(model)
+            return self._floats(root * root, known)
+
+    @property
+    def f_pvalue(self) -> Native:
+        """The p-value of `f`, (..., [k])."""
+        return self._f_tail(log=False)
+
+    @property
+    def loglik(self) -> Native:
+        """The Gaussian log-likelihood, (..., [k])."""
+        with self._open() as model:
+            return self._floats(model.log_likelihood())
+
+    @property
+    def aic(self) -> Native:
+        """Akaike's information criterion. Like R's, it counts σ as a parameter, (..., [k])."""
+        with self._open() as model:
+            return self._floats(2 * (model.nobs - model.df_resid + 1) - 2 * model.log_likelihood())
+
+    @property
+    def bic(self) -> Native:
+        """The Bayesian information criterion, as R's, (..., [k])."""
+        with self._open() as model:
+            penalty = model.backend.xp.log(model.nobs) * (model.nobs - model.df_resid + 1)
+            return self._floats(penalty - 2 * model.log_likelihood())
+
+    @property
+    def vif(self) -> Native:
+        """The variance inflation factors, (..., p, [k]). They are uncentred without an intercept."""
+        with self._open() as model:
+            slopes = (..., slice(model.lead, None), slice(model.lead, None))
+            own, plain = (directions(model.backend, a[slopes])[1] for a in (model.W, model.factor().mT))
+            return self._floats((own * plain) ** 2, self._solution.estimable & (own > 0), per_row=True)
+
+    def conf_int(self, level: float = 0.95) -> tuple[Native, Native]:
+        """Confidence intervals for the parameters.
+
+        Parameters
+        ----------
+        level : float
+            The share of such intervals that hold the true value.
+
+        Returns
+        -------
+        lower, upper : array, (..., m, [k])
+
+        Raises
+        ------
+        ValueError
+            If `level` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> lower, upper = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().conf_int(0.9)
+        >>> lower.round(2), upper.round(2)
+        (array([-0.15,  1.79]), array([1.75, 2.81]))
+        """
+        with self._open() as model:
+            spread, estimates = model.of_parameters(), model.estimates()
+            half = spread.stderr * _critical(model, level)
+            lower, upper = (self._floats(estimates + a, spread.known, per_row=True) for a in (-half, half))
+            return lower, upper
+
+    def contrast(self, c: Any, q: Any = 0) -> Contrast:
+        """The t test of `c @ estimate = q`.
+
+        Parameters
+        ----------
+        c : array, (m,), or dict
+            A weight for each parameter, or weights by name.
+        q : float or array, (..., [k])
+            The value under the null hypothesis.
+
+        Returns
+        -------
+        Contrast
+
+        Raises
+        ------
+        ValueError
+            If `c` has the wrong length, or names no parameter.
+
+        Examples
+        --------
+        >>> summary = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary()
+        >>> print(summary.contrast([1, 10]).estimate.round(6))  # the mean at x = 10
+        23.8
+        """
+        with self._open() as model:
+            row, null = contrasts.read_contrast(model, self._layout, self.names, c, q)
+            estimate, spread = model.value(row), model.of(row)
+            self._warn(spread.doubtful, "the contrast")
+            t = model.ratio(estimate - null, spread)
+            tails = (self._floats(_t_tail(model, t, log)) for log in (False, True))
+            estimate = self._floats(estimate, self._solution.nobs > 0)
+            return Contrast(estimate, self._floats(*spread[:2]), self._floats(t), *tails)
+
+    def test(self, R: Any, q: Any = 0) -> WaldTest:
+        """Wald's F test of `R @ estimate = q`.
+
+        Parameters
+        ----------
+        R : array, (restrictions, m), or list of dicts
+            Each row is a contrast.
+        q : float or array, (restrictions,)
+            The values under the null hypothesis.
+
+        Returns
+        -------
+        WaldTest
+
+        Raises
+        ------
+        ValueError
+            If the rows of `R` have the wrong length, or depend on each other.
+
+        Examples
+        --------
+        >>> summary = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary()
+        >>> print(summary.test([{"Intercept": 1}, {"x0": 1}], q=[1, 2]).pvalue.round(3))
+        0.3
+        """
+        with self._open() as model:
+            backend = model.backend
+            rows, null = contrasts.read_restrictions(model, self.names, R, q)
+            root, known, _ = spread = wald(model, rows, null)
+            self._warn(spread.doubtful, "the restrictions")
+            count = backend.xp.full_like(model.df, rows.shape[-2])
+            tails = (self._floats(tail(backend, root, count, model.df, log), known) for log in (False, True))
+            return WaldTest(self._floats(root * root, known), self._integers(count), self.df, *tails)
+
+    def predict_interval(
+        self,
+        X: Any,
+        kind: Literal["mean", "observation"] = "mean",
+        level: float = 0.95,
+        *,
+        member: Any = None,
+        weights: Any = None,
+    ) -> tuple[Native, Native]:
+        """Intervals for the mean of y at new rows, or for new observations of y.
+
+        Parameters
+        ----------
+        X, member
+            As in `Fit.predict`.
+        kind : {"mean", "observation"}
+            An observation's interval also allows for its own error.
+        level : float
+            The share of such intervals that hold the true value.
+        weights : float or array, (..., n), optional
+            The new observations' weights. They are needed after a fit whose weights were more than a mask.
+
+        Returns
+        -------
+        lower, upper : array, (..., n, [k])
+
+        Raises
+        ------
+        ValueError
+            If observations need weights and have none, or for a bad shape, weight or level.
+
+        Examples
+        --------
+        >>> summary = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary()
+        >>> [limit.round(2) for limit in summary.predict_interval([4], kind="observation")]
+        [array([7.37]), array([12.63])]
+        """
+        if not isinstance(kind, str) or kind not in ("mean", "observation"):
+            raise ValueError(f'kind must be "mean" or "observation", but it is {kind!r}.')
+        shared = float(weights) if isinstance(weights, (int, float)) else None
+        own = weights if shared is None else None
+        new = read_new_rows(self._solution, self._layout, X, member=member, weights=own)
+        with new.source.backend.guard():
+            model = Variances(new.source.backend, new.found, self._layout.cov)
+            weight = _observation_weight(model, shared, new.source.weights) if kind == "observation" else None
+            lower, upper, doubtful = predict.limits(new, model, _critical(model, level), weight)
+        self._warn(doubtful, "some predictions")
+        return new.result(lower), new.result(upper)
+
+    def to_frame(self) -> Any:
+        """The table's numbers, for pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each parameter of each regression and target.
+
+        Raises
+        ------
+        ImportError
+            If pandas is not installed.
+
+        Examples
+        --------
+        >>> list(anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().to_frame())
+        ['estimate', 'stderr', 't', 'pvalue', 'lower', 'upper']
+        """
+        return table.frame(self)
+
+    def __getitem__(self, index: int | tuple[int, ...]) -> "Summary":
+        """One member or target. The integers index the axes of `sigma`."""
+        layout, shape = self._layout, self._shape
+        try:
+            places = [operator.index(i) for i in (index if isinstance(index, tuple) else (index,))]
+        except TypeError:
+            raise TypeError(f"A summary's index must be integers, but it is {index!r}.") from None
+        if len(places) > len(shape) or any(not -n <= i < n for i, n in zip(places, shape, strict=False)):
+            raise IndexError(f"The index {index} is outside this summary's members and targets, {shape}.")
+        if len(places) >= len(layout.batch(self._solution.coef)):
+            layout = layout._replace(members=None)
+        found = self._solution
+        if layout.targets is not None and len(places) == len(shape):
+            if not layout.separate:
+                target = places.pop() % layout.targets
+                found = of_targets(found, slice(target, target + 1))
+            layout = layout._replace(targets=None, separate=False)
+        return Summary(found.map(lambda a: a[(*places, ...)]), layout)
+
+    __iter__ = None  # Python would otherwise iterate by index, and find nothing in a single regression
+
+    def __repr__(self) -> str:
+        return table.text(self)
+
+    def _repr_html_(self) -> str:
+        return table.html(self)
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._solution.coef).for_inputs(leaves(self._solution))
+
+    @property
+    def _shape(self) -> Shape:
+        """That of `sigma`."""
+        batch, targets = self._layout.batch(self._solution.coef), self._layout.targets
+        return batch if targets is None else (*batch, targets)
+
+    @contextmanager
+    def _open(self) -> Iterator[Variances]:
+        backend = self._backend
+        with backend.guard():
+            yield Variances(backend, self._solution, self._layout.cov)
+
+    def _floats(self, array: Array, known: Array | None = None, per_row: bool = False) -> Native:
+        """For an array that is no part of the solution."""
+        backend, layout = self._backend, self._layout
+        with backend.guard():
+            array = backend.cast(
+                array if known is None else masked(backend, array, known), layout.dtype(backend)
+            )
+        return layout.shape(backend, array, per_row)
+
+    def _integers(self, array: Array) -> Native:
+        backend = self._backend
+        return self._layout.shape(backend, backend.cast(array, self._solution.nobs.dtype))
+
+    def _pvalues(self, log: bool) -> Native:
+        with self._open() as model:
+            t = model.ratio(model.estimates(), model.of_parameters())
+            return self._floats(_t_tail(model, t, log), per_row=True)
+
+    def _f_tail(self, log: bool) -> Native:
+        with self._open() as model:
+            root, known, _ = overall(model)
+            return self._floats(tail(model.backend, root, self._solution.rank, model.df, log), known)
+
+    def _warn_of_parameters(self) -> None:
+        if self._layout.cov.doubt and self._backend.readable:
+            with self._open() as model:
+                self._warn(model.of_parameters().doubtful, None)
+
+    def _warn(self, doubtful: Array, subject: str | None) -> None:
+        backend = backend_of(doubtful).for_inputs([doubtful])
+        if not backend.readable or backend.all(~doubtful):
+            return
+        if subject is None:
+            flags = backend.to_host(doubtful).any(axis=-1).reshape(-1, len(self.names)).any(axis=0)
+            subject = listed([name for name, flag in zip(self.names, flags, strict=True) if flag])
+        warn(f"The variance of {subject} is NaN: {self._layout.cov.doubt}", InferenceWarning)
+
+
+PYTREES.append(Summary)
+
+
+def _t_tail(model: Variances, t: Array, log: bool) -> Array:
+    return tail(model.backend, t, model.backend.full((1, 1), 1.0), model.df, log)
+
+
+def _observation_weight(model: Variances, shared: float | None, own: Array | None) -> Operand:
+    """A factor for the new rows' `own` weights. It is NaN where some are needed and cannot be asked for."""
+    backend = model.backend
+    if (shared is not None and not shared >= 0) or (
+        own is not None and backend.readable and backend.any(backend.widened(own) < 0)
+    ):
+        raise ValueError("weights has a negative value. Weights must be zero or more.")
+    if shared is not None or own is not None:
+        return 1.0 if shared is None else shared
+    weighted = model.is_weighted()
+    if backend.readable and backend.any(weighted):
+        raise ValueError(
+            "The fit has weights, so the interval for a new observation depends on that observation's own. "
+            "Pass weights=, on the same scale."
+        )
+    return 1.0 if backend.readable else backend.xp.where(weighted, math.nan, backend.full((), 1.0))
+
+
+def _critical(model: Variances, level: float) -> Array:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, as in 0.95, but it is {level!r}.")
+    return quantile(model.backend, float(level), model.backend.clip(model.df, 1))

@@ -1,0 +1,196 @@
+"""A summary as a table: in text, in HTML and as a dataframe."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+from anyols._backend import backend_of
+from anyols._inference.covariances import counted
+
+MOST_ROWS = 60
+LEVELS_SHOWN = 3  # of a term that is folded
+HEADER = ("", "Estimate", "Std. error", "t", "p", "[2.5%", "97.5%]")
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[Sequence[str]]  # the header first
+    notes: list[str]
+
+
+def text(summary: Any) -> str:
+    title, rows, notes = _table(summary)
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *cells in rows:
+        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        lines.append("  ".join([name + " " * (widths[0] - _width(name)), *padded]).rstrip())
+    return "\n\n".join(filter(None, [title, "\n".join(lines), "\n".join(notes)]))
+
+
+def html(summary: Any) -> str:
+    title, rows, notes = _table(summary)
+
+    def line(cells: Sequence[str], tag: str) -> str:
+        numbers = "".join(f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
+        return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{numbers}</tr>'
+
+    table = ""
+    if rows:
+        head, body = line(rows[0], "th"), "".join(line(row, "td") for row in rows[1:])
+        style = "font-variant-numeric:tabular-nums;border-spacing:1em 0"
+        table = f'<table style="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    return f"<div><p><b>{escape(title)}</b></p>{table}<p>{'<br>'.join(map(escape, notes))}</p></div>"
+
+
+def frame(summary: Any) -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise ImportError("to_frame needs pandas. Install it with: pip install pandas") from None
+    shape, targets, to_host = summary._shape, summary._layout.targets, summary._backend.to_host
+    columns = {name: getattr(summary, name) for name in ("estimate", "stderr", "t", "pvalue")}
+    columns["lower"], columns["upper"] = summary.conf_int()
+    data = {name: to_host(a if targets is None else a.mT).ravel() for name, a in columns.items()}
+    if not shape:
+        return pandas.DataFrame(data, pandas.Index(summary.names, name="parameter"))
+    axes = len(shape) - (targets is not None)
+    levels = ["member"] if axes == 1 else [f"member{axis}" for axis in range(axes)]
+    levels += ["target"] * (targets is not None) + ["parameter"]
+    values = [*map(range, shape), summary.names]
+    if targets is not None and summary._layout.target_names:
+        values[-2] = summary._layout.target_names
+    if members := summary._layout.members:
+        levels[axes - 1] = "window" if members.labels is None else "group"
+        if members.labels is not None:
+            values[axes - 1] = backend_of(members.labels).to_host(members.labels)
+    return pandas.DataFrame(data, pandas.MultiIndex.from_product(values, names=levels))
+
+
+def _table(summary: Any) -> Table:
+    shape, title = summary._shape, f"Least squares with {summary._layout.cov.title}"
+    if not summary._backend.readable or math.prod(shape) == 0:
+        return Table(title, [], [f"{len(summary.names):,} parameters; members and targets of shape {shape}"])
+    if not shape:
+        return Table(title, *_one(summary))
+    targets, members = summary._layout.targets, summary._layout.members
+    batch, shown = shape if targets is None else shape[:-1], [0] * len(shape)
+    noun = "member" if not members else "window" if members.labels is None else "group"
+    if noun == "window":  # the first ones are incomplete
+        shown[len(batch) - 1] = batch[-1] - 1
+    rows, notes = _one(summary[tuple(shown)])
+    counts = [counted(math.prod(batch), noun if len(batch) == 1 else "member")] * bool(batch)
+    counts += [] if targets is None else [counted(targets, "target")]
+    index, first = ", ".join("ijklmnopqr"[: len(shape)]), ", ".join(map(str, shown))
+    notes.append(f"This is summary[{first}] of {' × '.join(counts)}.")
+    return Table(title, rows, [*notes, f"See another with summary[{index}], or all with summary.to_frame()."])
+
+
+def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
+    """The rows and the notes for one regression."""
+    to_host, cov, names = summary._backend.to_host, summary._layout.cov, summary.names
+    estimate, stderr, t, log_p, lower, upper = (
+        to_host(a)
+        for a in (summary.estimate, summary.stderr, summary.t, summary.log_pvalue, *summary.conf_int())
+    )
+    with summary._open() as model:
+        estimable, rounding = (to_host(a)[:, 0] for a in (model.estimable_parameters(), model.is_rounding()))
+        nobs, df_resid, df, rank, weighted = (
+            int(to_host(a).item())
+            for a in (model.nobs, model.df_resid, model.df, model.found.rank, model.is_weighted())
+        )
+
+    def cells(j: int) -> list[str]:
+        if not estimable[j] or rounding[j]:
+            return [_number(estimate[j]), "rounding" if estimable[j] else "not estimable", *[""] * 4]
+        tests = _number(t[j], 4), _pvalue(log_p[j])
+        return [_number(estimate[j]), _number(stderr[j]), *tests, _number(lower[j]), _number(upper[j])]
+
+    rows: list[Sequence[str]] = [HEADER]
+    for line in _shown(names):
+        name, numbers = (line, [""] * 6) if isinstance(line, str) else (names[line], cells(line))
+        rows.append(["".join(c if c.isprintable() else repr(c)[1:-1] for c in name), *numbers])
+
+    sigma, r2, r2_adj, f, log_f = (
+        float(to_host(a))
+        for a in (summary.sigma, summary.r2, summary.r2_adj, summary.f, summary._f_tail(log=True))
+    )
+    centring = "" if summary._layout.lead else " (uncentred)"
+    notes = [
+        f"n = {nobs:,}{', weighted' * weighted}; residual standard error {_number(sigma)} "
+        f"on {df_resid:,} degrees of freedom",
+        f"R² = {r2:.4f}{centring}, adjusted {r2_adj:.4f}".replace("nan", "NaN")
+        + (
+            f"; F({rank:,}, {df:,}) = {_number(f)}, p = {_pvalue(log_f)}"
+            if rank and not rounding.all()
+            else ""
+        ),
+        *cov.notes(df),
+    ]
+    if not estimable.all():
+        notes.append("Columns are dependent. Where a term is not estimable, other values fit equally well.")
+    if rounding.any():
+        notes.append(
+            'Where a standard error says "rounding", it is 0 but for rounding and supports no test. '
+            "That happens in an exact fit, and to dummies for the clusters."
+        )
+    if df_resid and any(row[2] == "NaN" for row in rows):
+        cause = (
+            "the multiway estimate is negative"
+            if cov.may_be_negative
+            else "a row of leverage 1 decides the term"
+        )
+        notes.append(f"A standard error is NaN where {cause if df else 'there is only one cluster'}.")
+    elif df_resid and rank and math.isnan(f) and not rounding.all():
+        notes.append("F is NaN because the slopes' covariance is singular.")
+    return rows, notes
+
+
+def _shown(names: Sequence[str]) -> list[int | str]:
+    """The parameters that get a row, and a line for each run of those that do not.
+
+    In a long table, the terms with the most dummies are folded first, so that they hide no other.
+    """
+    terms = defaultdict(list)
+    for j, name in enumerate(names):
+        terms[_term(name)].append(j)
+    lines: dict[int, int | str] = {j: j for j in range(len(names))}
+    for term, places in sorted(terms.items(), key=lambda pair: -len(pair[1])):
+        if len(lines) > MOST_ROWS and len(places) > LEVELS_SHOWN + 1:
+            for j in places[LEVELS_SHOWN + 1 :]:
+                del lines[j]
+            lines[places[LEVELS_SHOWN]] = f"... {len(places) - LEVELS_SHOWN:,} more of {term}"
+    shown = list(lines.values())
+    if len(shown) <= MOST_ROWS:
+        return shown
+    return [*shown[:MOST_ROWS], f"... {len(names) - list(lines)[MOST_ROWS]:,} more: see to_frame()"]
+
+
+def _term(name: str) -> str:
+    """A dummy's factor, as formulas write it, g[T.a], or as pandas and scikit-learn do, g_a."""
+    if "[" in name:
+        return re.sub(r"\[.*?\](?=:|$)", "", name)
+    return name.partition("_")[0] + "_" * ("_" in name)
+
+
+def _number(value: float, digits: int = 5) -> str:
+    return "NaN" if math.isnan(value) else f"{value:#.{digits}g}".removesuffix(".")
+
+
+def _pvalue(log_p: float) -> str:
+    """From the logarithm, so that it never underflows."""
+    if not -math.inf < log_p < -700:
+        return _number(math.exp(log_p), 3)
+    exponent, fraction = divmod(float(log_p) / math.log(10), 1)
+    return f"{min(10**fraction, 9.9):.1f}e{exponent:.0f}"
+
+
+def _width(cell: str) -> int:
+    """The columns that a terminal gives it."""
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in cell)

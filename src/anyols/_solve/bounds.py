@@ -1,0 +1,233 @@
+"""Every error bound of the solve, and every threshold that bears on accuracy, each with its reason.
+
+A test is true only where its bound holds, so NaN fails them all. Sizes of coefficients are those for columns
+of unit norm. See Higham, Accuracy and Stability of Numerical Algorithms, chapters 10 and 20.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from anyols._backend import Array, Backend, DType, Operand
+from anyols._data.moments import Moments
+from anyols._data.source import Source
+
+if TYPE_CHECKING:
+    from anyols._solve.cholesky import Factor, Factored
+    from anyols._solve.step import Inverse, Step
+
+GROWTH = 16  # a run of products is off by at most about this many eps, relative to the norms of its columns
+MAX_PASSES = 12  # each gains three digits in float32 or seven in float64, and two may go on the shift
+MAX_STEPS = 6  # each gains a factor of κ·eps, so more would help only where no digit is to be had
+TEXT_ROUNDING = 2e-14  # of a number that was written with 15 digits, and then used in a few operations
+UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
+
+
+class Tolerances(NamedTuple):
+    """The relative errors that are always good enough. They are the floors of the accuracy promise."""
+
+    coef: float
+    rss: float  # and variances
+
+
+_SINGLE, _DOUBLE = Tolerances(1e-5, 1e-4), Tolerances(1e-12, 1e-10)
+
+
+def tolerances(source: Source) -> Tolerances:
+    return _SINGLE if source.dtype == source.backend.single else _DOUBLE
+
+
+# The Gram matrix
+
+
+def rounding(backend: Backend, dtype: DType) -> float:
+    """The relative error of products in this type."""
+    return GROWTH * backend.eps[dtype]
+
+
+def underflow(backend: Backend, terms: int, dtype: DType) -> float:
+    """Under this, a sum of squares or what is derived from it may have lost digits to underflow."""
+    return terms / (2.0 ** backend.max_exponent[dtype] * backend.eps[dtype] ** 2)
+
+
+def in_range(backend: Backend, squares: Array, terms: int, dtype: DType) -> Array:
+    """Whether sums of this many squares are safely inside a type's range."""
+    most = 2.0 ** backend.max_exponent[dtype] * backend.eps[dtype]
+    return (squares > underflow(backend, terms, dtype)) & (squares < most)
+
+
+def shift_is_near(sums: Array, squares: Operand, weight: Operand) -> Array:
+    """Whether a shift is within three standard deviations of the mean, so centring costs under a digit."""
+    return ~(sums / weight * sums > 0.9 * squares)  # true of no rows at all
+
+
+def loss(backend: Backend, R: Array, W: Array, squares: Array, variances: Array, dtype: DType) -> Array:
+    """How much inverting G magnifies its rounding: the largest 1/λ of G scaled to a unit diagonal.
+
+    `squares` and `variances` are the diagonals of G and G⁻¹.
+    """
+    m = R.shape[-1]
+    # The eigenvalues λ sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
+    bound = backend.times(variances, squares.mT) - (m - 2)
+    if m <= 128 or backend.evidently(bound < (256 if dtype == backend.wide else 16)):
+        return bound
+    # That is loose for many mild correlations, and would cost another pass. 2κ² is a bound too.
+    norms = backend.xp.sqrt(squares)
+    return backend.xp.minimum(
+        bound, 2 * _norm_squared(backend, W * norms.mT) * _norm_squared(backend, R / norms)
+    )
+
+
+def expected_loss(sample: Factored) -> Array:
+    """That of all the rows. In a sample, chance correlations raise the trace of G⁻¹ by about m / rows."""
+    backend, m, factor = sample.source.backend, sample.source.m, sample.factor
+    trace = backend.times(factor.variances, (factor.norms * factor.norms).mT)
+    return backend.xp.minimum(factor.loss, backend.clip(trace * (1 - m / sample.source.n) - (m - 2), 2))
+
+
+def basis_error(backend: Backend, kappa_squared: Array) -> Array:
+    """A change of basis costs κ·eps."""
+    return rounding(backend, backend.wide) * backend.xp.sqrt(kappa_squared)
+
+
+def round_trip_suffices(backend: Backend, factor: Factor) -> Array:
+    """Whether going to the basis W and back by R costs each column under a hundred roundings."""
+    W, R = factor.W * factor.norms.mT, factor.R / factor.norms
+    return (factor.error < 1) & (backend.xp.sum((W * W) @ (R * R), axis=-2, keepdims=True) < 100**2)
+
+
+def factor_suffices(source: Source, error: Array) -> Array:
+    """Whether W·Wᵀ is accurate enough for standard errors. Then steps converge quickly too."""
+    return error <= tolerances(source).rss
+
+
+def resolves_single(source: Source, rounding: Array) -> Array:
+    """Whether a Gram matrix with this rounding tells apart all that float32 data can, dependent or not."""
+    return 2 * rounding < source.backend.eps[source.backend.single] ** 2 * source.m
+
+
+def ridge_settles(source: Source, damping: Array, norms: Array) -> Array:
+    """Whether λ so outweighs G's rounding that it settles the null directions by itself."""
+    least = math.sqrt(source.backend.eps[source.backend.wide] / tolerances(source).coef)
+    return source.backend.xp.all(norms * least < damping, axis=-1, keepdims=True)
+
+
+# The rank
+
+
+def storage_noise(source: Source, x_shift: Array, weight: Array, norms: Array) -> Array:
+    """The norm that rounding alone could give each column of X, which has `norms` about its shift.
+
+    Storing a column rounds it relative to its norm before centring. Computing it from the other columns
+    rounds it some more.
+    """
+    backend, (eps, rounded, offset, blur) = source.backend, source.storage()
+    noise = _relative_noise(source, eps if eps > blur else blur) * norms
+    if rounded is False:
+        return noise
+    level = x_shift if offset is None else x_shift + offset
+    scale = backend.light(weight)[0] ** 0.5 * (2 * eps)
+    return noise + abs(level if rounded is True else level * rounded) * scale
+
+
+def arithmetic_noise(source: Source, norms: Array) -> Array:
+    """The same for numbers that are taken as exact: what the passes themselves cannot resolve."""
+    return (
+        _relative_noise(source, max(source.backend.eps[source.backend.wide], source.storage().blur)) * norms
+    )
+
+
+def surely_full_rank(factored: Factored, noise: Array) -> Array:
+    """Whether ‖noise·W‖ < 1, so that no combination of the columns is as small as its noise."""
+    backend, variances = factored.source.backend, factored.factor.variances
+    return backend.times(noise * noise, variances[..., factored.source.lead :].mT) < 1
+
+
+def rows_surely_independent(backend: Backend, W: Array, noise: Array) -> Array:
+    """The same for wide data, where W is that of the rows. Noise in p columns adds up over the rows."""
+    xp, crowding = backend.xp, noise.shape[-1] / W.shape[-1]
+    return backend.row_sums(backend.squares(W * xp.max(noise, axis=-1, keepdims=True))) * crowding < 1
+
+
+def weights_are_uneven(backend: Backend, weight: Array, nobs: Array, log_weight: Array | None) -> Array:
+    """Whether a few rows far outweigh the rest, judged by the geometric mean."""
+    nobs = backend.widened(nobs)
+    return weight > UNEVEN * nobs * (1.0 if log_weight is None else backend.xp.exp(log_weight / nobs))
+
+
+# The coefficients
+
+
+def first_step_suffices(source: Source, error: Array, squares: Operand = 0, rss: Operand = 0) -> Array:
+    """Whether the normal equations meet the tolerances whatever b is, given the error of W·Wᵀ."""
+    allowed = tolerances(source)
+    return (error <= allowed.coef) & (error * squares <= allowed.rss * rss)
+
+
+def step_suffices(
+    factored: Factored, moments: Moments, inverse: Inverse, step: Step, scaled: bool = False
+) -> Array:
+    """Whether b and rss are within the tolerances, or else as good as Householder's QR would make them.
+
+    A step's error is in proportion to its length. Sizes and errors of b are squared here. `scaled` says that
+    y is known to be in range.
+    """
+    source, norms, dtype = factored.source, factored.factor.norms.mT, factored.frame.dtype
+    backend, allowed, from_zero = source.backend, tolerances(source), step.change is step.b
+    b, rounded, tiny = norms * step.b, rounding(backend, dtype), underflow(backend, source.n, dtype)
+    if inverse.direct:
+        length = backend.squares(b if from_zero else norms * step.change)
+    else:
+        length = inverse.kappa_squared * step.fall
+    rss, squares, size, length, error = backend.light(
+        step.rss, moments.squares, backend.squares(b[..., source.lead :, :]), length, inverse.error
+    )
+    if inverse.direct and not step.damped:
+        rss_error = rounded * (squares + length)
+    else:
+        rss_error = rounded * squares + error * backend.xp.sqrt(step.fall) * backend.xp.sqrt(squares)
+    b_error, b_allowed, rss_allowed = error * error * length, allowed.coef**2 * size, allowed.rss * rss
+    if from_zero and not backend.waits:  # the usual case, in which a good rss vouches for y as well
+        within = (b_error < b_allowed) & (rss_error + tiny < rss_allowed)
+        if backend.all(within):
+            return within
+
+    unit = (backend.eps[source.dtype] / 2) ** 2  # one rounding of the data, which QR could not avoid
+    b_allowed = b_allowed + unit * inverse.kappa_squared * (size + step.rss)
+    accurate = (b_error < b_allowed) & (rss_error < rss_allowed + unit * size)
+    if scaled:  # more steps cannot help once they are mere rounding
+        return accurate | (step.fall - GROWTH * unit * size <= 0) | (moments.y_squares == 0)
+    accurate = accurate & (moments.y_squares > tiny)
+    if source.lead:  # for R²
+        accurate = accurate & shift_is_near(moments.y_sums, moments.y_squares, moments.weight)
+    if dtype == backend.single or backend.evidently(accurate):
+        return accurate
+    # A constant target has no products at all, whereas one whose squares only vanished has some.
+    products = backend.join(moments.cross, moments.y_squares, axis=-2)
+    return accurate | backend.xp.all(products == 0, axis=-2, keepdims=True)
+
+
+def fitted_error(backend: Backend, dtype: DType, kappa_squared: Array, size: Array) -> Array:
+    """A generous bound on the squared error of the fitted values, where `size` is ‖b‖² + rss."""
+    floor = (_SINGLE if dtype == backend.single else _DOUBLE).coef
+    return ((10 * floor) ** 2 + (4 * rounding(backend, dtype)) ** 2 * kappa_squared) * size
+
+
+def backward_suffices(source: Source, kappa_squared: Array) -> Array:
+    """Whether a backward pass in float32 keeps about five digits."""
+    return kappa_squared < 100 + 10 * source.m
+
+
+def _relative_noise(source: Source, eps: float) -> float:
+    terms = math.sqrt(min(source.n, source.m))
+    return 2 * eps + (eps + source.backend.eps[source.backend.wide]) * terms + TEXT_ROUNDING
+
+
+def _norm_squared(backend: Backend, a: Array) -> Array:
+    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to."""
+    xp = backend.xp
+    vector = xp.cos(backend.widened(backend.arange(a.shape[-1])) ** 2)[:, None]
+    for _ in range(6):
+        vector = a.mT @ (a @ (vector / xp.sqrt(backend.squares(vector))))
+    return xp.sqrt(backend.squares(vector))

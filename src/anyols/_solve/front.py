@@ -1,0 +1,43 @@
+"""The front path: from a factored pass, one step, and for which members and targets that sufficed.
+
+It reads no value that a device would have to be waited for.
+"""
+
+from anyols._backend import Array
+from anyols._solve import bounds
+from anyols._solve.cholesky import Factor, Factored, cholesky
+from anyols._solve.solution import Solution, failures
+from anyols._solve.step import Inverse, conclusion, on_slopes, residual_pass, take_step
+from anyols._solve.tangent import tangent_of
+
+
+def front(factored: Factored, ridge: Array | None, tangent: bool = False, twice: bool = False) -> Solution:
+    """`failed` marks the rest. `ridge` is None or (..., 1, 1). `twice` adds a second step, with its pass."""
+    source, frame, moments, factor, basis = factored
+    backend = source.backend
+    damping = None if ridge is None else on_slopes(source, backend.xp.sqrt(ridge))
+    inverse = Inverse.of(backend, factor if damping is None else _penalised(factored, damping), basis is None)
+    step = take_step(backend, frame, moments, inverse, damping)
+    if twice:
+        frame, moments = residual_pass(source, frame, moments, step.b)
+        step = take_step(backend, frame, moments, inverse, damping)
+
+    found = conclusion(source, frame, moments, step, factor.W)
+    members = bounds.surely_full_rank(factored, factored.noise()) & bounds.factor_suffices(
+        source, factor.error
+    )
+    found.failed = failures(backend, members, bounds.step_suffices(factored, moments, inverse, step))
+    if tangent:
+        found.tangent = tangent_of(factored, inverse, found.rank)
+    return found
+
+
+def _penalised(factored: Factored, damping: Array) -> Factor:
+    """Ridge is least squares with m more rows, diag(damping)."""
+    source, frame, moments, _, basis = factored
+    backend = source.backend
+    if basis is None:
+        G = moments.gram + backend.eye(source.m) * (damping * damping)
+    else:
+        G = moments.gram + backend.times((rows := damping * basis.W).mT, rows)
+    return cholesky(backend, G, frame.dtype, basis)

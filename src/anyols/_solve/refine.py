@@ -1,0 +1,113 @@
+"""The way for members that the front path fails: a trusted factor, the rank, then steps until b is accurate.
+
+Each further step is one cheap pass over the residuals. These are the corrected seminormal equations (Björck,
+1987), repeated.
+"""
+
+from __future__ import annotations
+
+from anyols._backend import Array
+from anyols._data.block import Block
+from anyols._data.source import Source
+from anyols._solve import bounds
+from anyols._solve.cholesky import Factored, factor_pass
+from anyols._solve.cholesky_qr import factorize, factorize_wide
+from anyols._solve.inverse import explicit, identified_space, invert, ridge_settles, ridge_space
+from anyols._solve.least_norm import RowSpace
+from anyols._solve.pilot import plan
+from anyols._solve.solution import Solution
+from anyols._solve.step import conclusion, on_slopes, residual_pass, take_step
+from anyols._solve.tangent import tangent_of
+from anyols._solve.units import in_user_units, units_of
+
+
+def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored | None = None) -> Solution:
+    """`first` is the front path's pass, if there was one. `failed` marks what ran out of passes or steps."""
+    backend, xp = source.backend, source.backend.xp
+    factored = _factorize(source, ridge, first)
+    noise = factored.noise()
+    identified = identified_space(factored, noise)
+    if identified and (lightness := _lightness(source, identified)) is not None:
+        # The noise is that of the light rows, and the factor must resolve it.
+        factored = factorize(factored, lambda _: False) if source.n >= source.m else factored
+        floor = bounds.arithmetic_noise(factored.source, factored.factor.norms[..., source.lead :])
+        noise = xp.maximum(factored.noise() * xp.sqrt(lightness), floor)
+        identified = identified_space(factored, noise)
+
+    source, frame, moments, factor, _ = factored
+    damping = None if ridge is None else _damping(source, ridge)
+    space = (
+        identified if identified is None or damping is None else ridge_space(factored, identified, damping)
+    )
+    inverse = invert(factored, space, damping)
+    if damping is not None:
+        units = units_of(source)
+        damping = damping * on_slopes(source, backend.full((1, 1), 1.0) if units is None else units.x.mT)
+    if frame.coef is not None and space is not None:  # the guess may lie outside it
+        frame = frame.replace(coef=None)
+        moments = source.moments(frame, gram=False)
+
+    for remaining in reversed(range(bounds.MAX_STEPS)):
+        step = take_step(backend, frame, moments, inverse, damping)
+        done = backend.all(sufficed := bounds.step_suffices(factored, moments, inverse, step, scaled=True))
+        if done or not remaining:
+            break
+        frame, moments = residual_pass(source, frame, moments, step.b)
+
+    found = conclusion(source, frame, moments, step, factor.W if source.n >= source.m else None)
+    found.failed, found.escalated = None if done else ~sufficed, backend.full((1, 1), True, xp.bool)
+    if identified:
+        found.rank, found.estimable = identified.rank, identified.estimable
+        has_variance = found.W is not None or backend.any(found.rank + source.lead < found.nobs)
+        if ridge is None and inverse.Q is not None and has_variance:
+            found.W, found.span = explicit(factored, inverse, inverse.Q, noise)
+    if tangent:
+        found.tangent = tangent_of(
+            factored, inverse, found.rank if space is None else space.rank, space, ridge
+        )
+    return in_user_units(source, found)
+
+
+def _factorize(source: Source, ridge: Array | None, first: Factored | None = None) -> Factored:
+    def coarse_will_do(factored: Factored) -> bool:
+        """A weak ridge answers to the numbers as they are, however they were rounded."""
+        return ridge is None or source.backend.all(
+            (ridge == 0) | ridge_settles(factored, _damping(factored.source, ridge))
+        )
+
+    if source.n < source.m:
+        return factorize_wide(source)
+    return factorize(first or factor_pass(source, *plan(source)[:2]), coarse_will_do)
+
+
+def _damping(source: Source, ridge: Array) -> Array:
+    units, damping = units_of(source), source.backend.xp.sqrt(ridge)
+    return damping if units is None else damping * units.sqrt_w
+
+
+def _lightness(source: Source, identified: RowSpace) -> Array | None:
+    """Weights cannot change the rank, but the rounding of a few heavy rows can drown the others.
+
+    Where equal weights show more, this is the weights' harmonic mean over their mean, and elsewhere 1.
+    """
+    backend, xp = source.backend, source.backend.xp
+    if not source.weighs:
+        return None
+
+    def sums(block: Block) -> Array:
+        w = block.w()
+        terms = backend.concat([w, xp.where(w > 0, 1 / w, 0.0), backend.widened(w > 0)], axis=-1)
+        return xp.sum(terms, axis=-2, keepdims=True)
+
+    totals = source.fold(sums, xp.add)
+    rows = totals[..., 2:]
+    ratio = rows / totals[..., :1] * rows / totals[..., 1:2]
+    hidden = (ratio < 1 / bounds.UNEVEN) & (
+        backend.widened(identified.rank) < backend.clip(rows - source.lead, high=source.p)
+    )
+    if not backend.any(hidden):
+        return None
+    level = _factorize(source.levelled(), None)
+    if (shown := identified_space(level, level.noise())) is not None:
+        hidden = hidden & (shown.rank > identified.rank)
+    return xp.where(hidden, ratio, 1.0) if backend.any(hidden) else None

@@ -1,0 +1,73 @@
+"""The whole plan. Every member takes the front path, and only those that it fails escalate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from anyols import _tuning
+from anyols._backend import Array
+from anyols._data.pieces import at_places, in_pieces
+from anyols._data.records import filled
+from anyols._data.source import Source
+from anyols._solve.cholesky import Factored, factor_pass
+from anyols._solve.front import front
+from anyols._solve.pilot import plan
+from anyols._solve.refine import refined
+from anyols._solve.solution import Solution
+from anyols._solve.wide import wide_front
+
+
+def solve(source: Source, ridge: Array | None = None, tangent: bool = False) -> Solution:
+    """Fit every member and target. `ridge` is None or (..., 1, 1). Raises BadValues for those."""
+    if source.n == 0:
+        source = source.with_one_idle_row()
+    # Counts can leave degrees of freedom, and inference then needs the W that the wide front never forms.
+    if source.n < source.m and (source.n == source.lead or (source.repeats and ridge is None)):
+        return in_pieces(partial(refined, tangent=tangent), source, ridge)
+    found = in_pieces(partial(_attempt, tangent=tangent, whole=source), source, ridge)
+    if found.failed is None:
+        return found
+    return _escalated(found, partial(refined, tangent=tangent), source, ridge)
+
+
+def _attempt(source: Source, ridge: Array | None, tangent: bool, whole: Source) -> Solution:
+    """The front path, on a piece of the `whole`."""
+    backend = source.backend
+    if source.n < source.m:
+        dtype = backend.product_type(source.dtype, source.n**2 * (source.m + source.k))
+        found = wide_front(source, ridge, tangent, dtype)
+        in_float64 = partial(wide_front, tangent=tangent, dtype=backend.wide)
+        return found if dtype == backend.wide else _escalated(found, in_float64, source, ridge)
+
+    frame, basis, twice = plan(source)
+    first = factor_pass(source, frame, basis)
+    found = front(first, ridge, tangent, twice)
+    if found.failed is None or (backend.waits and source is not whole):
+        return found
+
+    def from_first_pass(members: Source, ridge: Array | None, *rest: Any) -> Solution:
+        return refined(members, ridge, tangent, Factored(members, *rest))
+
+    # Many go on from here, while in the cache. A few would cost each piece more than they cost together.
+    few = 0 if source is whole else _tuning.FEW_FAILED
+    return _escalated(found, from_first_pass, source, ridge, *first[1:], leave=few)
+
+
+def _escalated(
+    found: Solution, task: Callable[..., Solution], source: Source, *given: Any, leave: float = 0
+) -> Solution:
+    """Solve the failed members again by `task(source, *given)`, unless they are at most the share `leave`."""
+    if found.failed is None:
+        return found
+    backend, xp, members = source.backend, source.backend.xp, math.prod(source.batch)
+    failed = xp.broadcast_to(xp.any(found.failed, axis=(-2, -1)), source.batch)
+    count = int(xp.sum(backend.cast(failed, backend.integer)))
+    if count <= leave * members:
+        return found if count else found.replace(failed=None)
+    if count == members:
+        return in_pieces(task, source, *given)
+    again = at_places(task, source, xp.nonzero(failed), *given)
+    return filled(backend, found.replace(failed=None), failed, again)

@@ -1,0 +1,94 @@
+"""One step, b += W·Wᵀ(Aᵀr − λb), and the solution that it leads to. From b = 0 it is the normal equations."""
+
+import math
+from typing import NamedTuple
+
+from anyols._backend import Array, Backend
+from anyols._data.block import Frame
+from anyols._data.moments import Moments, to_mean
+from anyols._data.source import Source
+from anyols._solve import bounds
+from anyols._solve.cholesky import Factor
+from anyols._solve.solution import Solution
+
+
+class Inverse(NamedTuple):
+    """diag(1, Q)·W times its transpose inverts G + λI, on the space where the answer lies."""
+
+    W: Array
+    error: Array  # (1, 1): the relative error of that inverse
+    kappa_squared: Array  # (1, 1): its norm, for columns of unit norm
+    direct: bool  # whether W comes straight from Cholesky's factor of G + λI
+    Q: Array | None = None  # None for the identity
+
+    @staticmethod
+    def of(backend: Backend, factor: Factor, direct: bool) -> "Inverse":
+        if direct:
+            return Inverse(factor.W, factor.error, factor.loss, True)
+        kappa_squared = backend.times(factor.variances, (factor.norms * factor.norms).mT)
+        return Inverse(
+            factor.W, factor.error + bounds.basis_error(backend, kappa_squared), kappa_squared, False
+        )
+
+
+class Step(NamedTuple):
+    b: Array
+    change: Array  # in b
+    fall: Array  # ‖W⁻¹·change‖², which is the fall in rss + λ‖b‖²
+    rss: Array
+    damped: bool
+
+
+def take_step(
+    backend: Backend, frame: Frame, moments: Moments, inverse: Inverse, damping: Array | None
+) -> Step:
+    start = None if frame.coef is None else backend.widened(frame.coef)
+    gradient, W, Q = moments.cross, inverse.W, inverse.Q
+    if start is not None and damping is not None:
+        gradient = gradient - damping * (damping * start)
+    if Q is not None:
+        lead = W.shape[-1] - Q.shape[-1]
+        gradient = backend.join(gradient[..., :lead, :], Q.mT @ gradient[..., lead:, :], axis=-2)
+    whitened = backend.times(W.mT, gradient)
+    change, fall = backend.times(W, whitened), backend.squares(whitened)
+    if Q is not None:
+        change = backend.join(change[..., :lead, :], Q @ change[..., lead:, :], axis=-2)
+    b, rss = change if start is None else start + change, moments.squares - fall
+    if damping is not None:  # less the rise in λ‖b‖²
+        rss = rss - backend.xp.sum((damping * change) * (damping * (2 * b - change)), axis=-2, keepdims=True)
+    return Step(b, change, fall, rss, damping is not None)
+
+
+def residual_pass(source: Source, frame: Frame, moments: Moments, b: Array) -> tuple[Frame, Moments]:
+    """A pass over the residuals of b, with y now about its mean."""
+    backend, y_shift = source.backend, frame.y_shift
+    if source.lead:
+        y_shift = to_mean(backend, y_shift, moments.y_sums, moments.weight)
+        b = backend.join(b[..., :1, :] - (backend.widened(y_shift) - frame.y_shift), b[..., 1:, :], axis=-2)
+    frame = frame.replace(y_shift=y_shift, coef=backend.cast(b, frame.dtype))
+    return frame, source.moments(frame, gram=False)
+
+
+def on_slopes(source: Source, value: Array, intercept: float = 0.0) -> Array:
+    """A column (m, 1) with `value`, which is (1, 1) or (p, 1), for the slopes."""
+    backend = source.backend
+    slopes = backend.xp.broadcast_to(backend.widened(value), (*value.shape[:-2], source.p, 1))
+    return backend.join(backend.full((source.lead, 1), intercept), slopes, axis=-2)
+
+
+def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Array | None) -> Solution:
+    """The solution after the last step, as if at full rank."""
+    backend, xp = source.backend, source.backend.xp
+    b, rss, tss = step.b, step.rss, moments.y_squares
+    if frame.coef is not None or not backend.evidently(rss > 0):  # an exact fit, or a constant target
+        b, rss = xp.where(tss == 0, 0.0, b), xp.where((tss == 0) | (rss < 0), 0.0, rss)
+    if source.lead:
+        tss = tss - moments.y_sums * (moments.y_sums / moments.weight)
+    if source.weighs and not backend.evidently(has_rows := moments.nobs > 0):
+        b, rss = xp.where(has_rows, b, math.nan), xp.where(has_rows, rss, math.nan)
+    rank, estimable = (
+        backend.full((1, 1), source.p, backend.integer),
+        backend.full((source.p, 1), True, xp.bool),
+    )
+    sizes = moments.weight, moments.nobs, moments.log_weight
+    return Solution(b, frame.x_shift, frame.y_shift, rss, 1 - rss / tss, *sizes, rank, estimable, W)
