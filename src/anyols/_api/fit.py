@@ -3,18 +3,18 @@
 from __future__ import annotations  # else a small fit would spend microseconds on those of inner functions
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
+from numpy import ndarray
+
 from anyols._api.pipeline import PLAIN, Options, estimate, present, run
-from anyols._autodiff.tracking import Later
 from anyols._backend import NUMPY, Array, is_dask, is_host_data
-from anyols._data.source import Source
 from anyols._inputs.arrays import read_flag, read_ridge, unwrapped
 from anyols._inputs.compute_on import read_compute_on
 from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
 from anyols._inputs.problem import Problem, read_problem
 from anyols._results.fit import Fit
-from anyols._solve.solution import Solution
 
 
 def fit(
@@ -92,7 +92,7 @@ def fit(
     >>> fit.predict([[10, 1]]).round(6)
     array([24.])
     """
-    if is_dask(X := unwrapped(X)) | is_dask(y := unwrapped(y)):
+    if not (type(X) is type(y) is ndarray) and is_dask(X := unwrapped(X)) | is_dask(y := unwrapped(y)):
         from anyols._api.dask import fit_dask
 
         return fit_dask(X, y, intercept, weights, counts, ridge, cov, missing, compute_on, progress)
@@ -119,9 +119,5 @@ def fit_problem(
             for array, value in zip([*source.arrays, ridge], given, strict=True)
         )
         problem = problem._replace(source=source.on(backend, arrays))
-
-    def work(placed: Source, ridge: Array | None, labels: Sequence[Array]) -> tuple[Solution, Later | None]:
-        return estimate(placed, ridge, labels, options)
-
-    found, later = run(problem, work, ridge, labels, quiet=options.quiet)
+    found, later = run(problem, partial(estimate, options), ridge, labels, quiet=options.quiet)
     return present(problem, found, ridge, later)

@@ -113,9 +113,8 @@ def _fit_all(
             piece = Indexed(source.members((*source.batch, 1), lambda a: a[..., None, :, :]), index[0, :])
         else:
             piece = gathered(source, index, inside)
-        found, later = estimate(
-            piece, penalty, [backend.codes(gather(backend, way, index)) for way in ways], options
-        )
+        codes = [backend.codes(gather(backend, way, index)) for way in ways]
+        found, later = estimate(options, piece, penalty, codes)
         tick(int(sizes[span].sum()))
         return with_batch(backend, completed(found, later), found.coef.shape[:-2])
 

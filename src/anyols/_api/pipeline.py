@@ -44,11 +44,10 @@ def run(problem: Problem, work: Callable[..., Result], *given: Any, quiet: bool 
     source = problem.source
     if source.backend is not NUMPY:
         source, given = source.delegated(given)
+    if source.repeats and not quiet:
+        source.backend.guarded(limits.check_counts, source)
     try:
-        with source.backend.guard():
-            if source.repeats and not quiet:
-                limits.check_counts(source)
-            return work(source, *given)
+        return source.backend.guarded(work, source, *given)
     except BadValues:
         pass
     values.check_values(source, problem.layout)
@@ -82,7 +81,7 @@ def brought(home: Backend, found: Solution) -> Solution:
 
 
 def estimate(
-    source: Source, ridge: Array | None, labels: Sequence[Array], options: Options
+    options: Options, source: Source, ridge: Array | None, labels: Sequence[Array]
 ) -> tuple[Solution, Later | None]:
     """The solution, with its covariance and any derivatives."""
     home = source.backend

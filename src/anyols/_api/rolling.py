@@ -102,7 +102,7 @@ def _as_a_batch(source: Dense, ridge: Array | None, window: int, first: int, min
         )
     ends = home.arange(source.n)
     windows = at_positions(source, ends[:, None] - home.arange(window), (-1, 0))
-    found = completed(*estimate(windows, ridge, (), PLAIN))
+    found = completed(*estimate(PLAIN, windows, ridge, ()))
     complete = (ends >= first)[(..., *[None] * (found.coef.ndim - len(windows.batch)))]
     return blanked(home, found, complete & (found.nobs >= min_rows))
 

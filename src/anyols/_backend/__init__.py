@@ -41,8 +41,7 @@ def is_host_data(value: Any) -> bool:
 
 
 def is_dask(value: Any) -> bool:
-    kind = type(value)
-    return kind is not np.ndarray and kind.__module__.startswith("dask") and hasattr(kind, "__dask_graph__")
+    return type(value).__module__.startswith("dask") and hasattr(type(value), "__dask_graph__")
 
 
 def backend_of(array: Any) -> Backend:

@@ -123,6 +123,11 @@ class Basics:
         """A context in which arithmetic keeps its dtype and NaN arises without warnings."""
         return np.errstate(all="ignore")
 
+    def guarded(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """The same for a call."""
+        with self.guard():
+            return work(*arguments)
+
     def memory(self) -> int:
         """The device's total memory in bytes."""
         import psutil

@@ -60,7 +60,7 @@ class TorchBackend(DeviceBackend):
         return array.detach().float() if array.dtype == torch.bfloat16 else array.detach()
 
     def to_host(self, array: Native) -> Native:
-        return self.export(array).numpy(force=True)
+        return (array.detach().float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def worker(self, arrays: Sequence[Native]) -> Backend:
         # NumPy has syrk and cheaper calls, so it is about twice as fast on the same memory.
@@ -70,7 +70,8 @@ class TorchBackend(DeviceBackend):
     def reclaim(self, array: Native) -> Native:
         if isinstance(array, torch.Tensor):
             return array
-        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
+        tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+        return tensor.to(self.device) if self.is_accelerator() else tensor
 
     def has_derivatives(self, array: Native) -> bool:
         return super().has_derivatives(array) and (self.traced or array.requires_grad)

@@ -34,8 +34,13 @@ class Block(NamedTuple):
         return self.X.shape[-2]
 
     def factors(self) -> list[Array]:
-        """Whichever of weights and counts there are, in the wide type."""
-        return [self.backend.widened(a) for a in (self.weights, self.counts) if a is not None]
+        """Whichever of weights and counts there are, in the wide type. A mask says no more than `used`."""
+        backend = self.backend
+        return [
+            backend.widened(a)
+            for a in (self.weights, self.counts)
+            if a is not None and a.dtype != backend.xp.bool
+        ]
 
     def w(self) -> Array:
         """weight · count, and 0 in the rows that are not used."""
@@ -66,7 +71,8 @@ class Block(NamedTuple):
         """Σ w; the number of rows, with their counts; and `log_weight`."""
         backend, xp, used, counts = self.backend, self.backend.xp, self.used, self.counts
         if used is None or sqrt_w is None:
-            return backend.full((1, 1), self.n), backend.full((1, 1), self.n, backend.integer), None
+            n = self.X.shape[-2]
+            return backend.full((1, 1), float(n)), backend.full((1, 1), n, backend.integer), None
         repeats = used if counts is None else xp.where(used, counts, xp.zeros_like(counts))
         nobs = xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)
         return backend.squares(sqrt_w), nobs, self.log_weight()
@@ -92,14 +98,16 @@ class Block(NamedTuple):
         narrowest = backend.wider(backend.float_type(self.X), backend.float_type(self.y))
         finite = size < 2.0 ** (backend.max_exponent[narrowest] * 7 // 8)
         return self._replace(
-            used=self.used | (finite if self.counts is None else finite & (factors[-1] != 0))
+            used=self.used | (finite if self.counts is None else finite & (backend.widened(self.counts) != 0))
         )
 
 
 def rows_in_use(block: Block, drop: bool) -> Array:
     """Those without a weight or count of 0 and, with `drop`, without NaN."""
     backend, xp, factors = block.backend, block.backend.xp, block.factors()
-    flags = [a != 0 for a in factors]
+    flags = [a != 0 for a in factors] + [
+        a for a in (block.weights, block.counts) if a is not None and a.dtype == xp.bool
+    ]
     if drop:
         flags += [~xp.isnan(a) for a in factors]
         flags += [~_has_nan(backend, a) for a in (block.X, block.y) if backend.is_floating(a)]

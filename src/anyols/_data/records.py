@@ -45,7 +45,11 @@ class Record:
         return type(self)(**(vars(self) | changes))
 
     def map(self, change: Callable[[Array], Array]) -> Self:
-        return self.combine([self], lambda _, arrays: change(arrays[0]))
+        values = dict(vars(self))
+        for name, field in self.SCHEMA.items():
+            if (value := values[name]) is not None:
+                values[name] = change(value) if isinstance(field, Field) else value.map(change)
+        return type(self)(**values)
 
     @classmethod
     def combine(cls, records: Sequence[Self], merge: Callable[[Field, list[Any]], Any]) -> Self:
@@ -112,9 +116,13 @@ def each(change: Callable[[Any], Any], tree: Tree) -> Tree:
     return changed  # type: ignore[no-any-return]
 
 
-def leaves(tree: Any) -> list[Array]:
+def leaves(*trees: Any) -> list[Array]:
     found: list[Array] = []
-    each(found.append, tree)
+    for tree in trees:
+        if isinstance(tree, (list, tuple)):
+            found += leaves(*tree)
+        elif tree is not None:
+            found += tree.arrays().values() if isinstance(tree, Record) else [tree]
     return found
 
 

@@ -235,11 +235,12 @@ class Dense(Source):
     def delegated(self, given: Tree) -> tuple[Dense, Tree]:
         """On the fastest backend that can read the rows and some other arrays in place, which then knows
         whether they have derivatives."""
-        everything = (self.arrays, given)
-        home = self.backend.for_inputs(arrays := leaves(everything))
-        if (worker := home.worker(arrays)) is not home:
-            everything = each(home.to_host, everything)
-        return self.on(worker, everything[0]), everything[1]
+        home = self.backend.for_inputs(arrays := leaves(*self.arrays, given))
+        if (worker := home.worker(arrays)) is home:
+            return self.on(home, self.arrays), given
+        return self.on(worker, [a if a is None else home.to_host(a) for a in self.arrays]), each(
+            home.to_host, given
+        )
 
     def masked(self, keep: Any) -> Dense:
         """With a weight of 0 in the rows that are not to be kept."""

@@ -26,7 +26,7 @@ def _call(backend: Backend, function: int, *arrays: Array) -> Array:
 
 
 def _run(backend: Backend, arrays: Sequence[Array], options: Sequence[int]) -> list[Array]:
-    from scipy import special
+    import scipy.special as special
 
     values = [backend.to_host(a).astype(float, copy=False) for a in arrays]
     with np.errstate(all="ignore"):
@@ -40,13 +40,14 @@ def _run(backend: Backend, arrays: Sequence[Array], options: Sequence[int]) -> l
                 high, far = result > 0.5, (result < 1e-290) & np.isfinite(root)
                 result = np.log(result)
                 result[high] = np.log1p(-special.fdtr(df_num[high], df_den[high], root[high] ** 2))
-                result[far] = _log_far_tail(np.abs(root[far]), df_num[far], df_den[far])
+                if far.any():
+                    result[far] = _log_far_tail(np.abs(root[far]), df_num[far], df_den[far])
         return [backend.from_host(result)]
 
 
 def _log_far_tail(root: Native, df_num: Native, df_den: Native) -> Native:
     """log Iₓ(a, b) by its continued fraction (DLMF 8.17.22), which so far out needs only a few terms."""
-    from scipy import special
+    import scipy.special as special
 
     a, b, log_odds = df_den / 2, df_num / 2, 2 * np.log(root) + np.log(df_num / df_den)
     log_x, log_rest = -np.logaddexp(0, log_odds), -np.logaddexp(0, -log_odds)

@@ -16,7 +16,7 @@ Names = tuple[str, ...] | None
 
 def unwrapped(value: Any) -> Any:
     """An xarray DataArray's own array, and anything else as it is."""
-    return value.data if type(value) is not np.ndarray and type(value).__name__ == "DataArray" else value
+    return value.data if type(value).__name__ == "DataArray" else value
 
 
 def read_array(home: Backend, value: Any, name: str) -> Array:
@@ -38,30 +38,28 @@ def read_columns(value: Any, name: str, wanted: Names, whole: bool) -> tuple[Any
     return _whole(numbers) if whole else numbers, frames.names_of(table)
 
 
-def read_pair(home: Backend, X: Any, y: Any) -> tuple[Backend, Array, Array]:
+def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[str, Array]]:
     """X and y on `home`, or on the host if going there would round integers before they are centred."""
-    if home is NUMPY:
-        return home, home.adopt(X, "X"), home.adopt(y, "y")
-    pair = {"X": home.staged(X, "X"), "y": home.staged(y, "y")}
-    long = {
-        name: a
-        for name, a in pair.items()
-        if isinstance(a, (np.ndarray, Columns)) and not home.holds(_whole(a))
-    }
-    moved = {name: home.adopt(a, name) for name, a in pair.items()}
+    moved: dict[str, Array] = {}
+    long: dict[str, Any] = {}
+    for name, value in given.items():
+        if home is not NUMPY:
+            value = home.staged(value, name)
+            if isinstance(value, (np.ndarray, Columns)) and not home.holds(_whole(value)):
+                long[name] = value
+        moved[name] = home.adopt(value, name)
     if not long:
-        return home, moved["X"], moved["y"]
+        return home, moved
     state = home.for_inputs(list(moved.values()))
     if not (state.tracked or state.traced):
-        X, y = (long[name] if name in long else home.to_host(a) for name, a in moved.items())
-        return NUMPY, X, y
+        return NUMPY, {name: long[name] if name in long else home.to_host(a) for name, a in moved.items()}
     for name, array in long.items():
         if not _survives_rounding(home, _whole(array)):
             raise ValueError(
                 f"{name} holds integers that are too long for this device, and rounding them would lose "
                 "their differences. Subtract an offset first, or in JAX enable x64."
             )
-    return home, moved["X"], moved["y"]
+    return home, moved
 
 
 def _whole(array: Any) -> Any:

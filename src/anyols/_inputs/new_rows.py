@@ -34,10 +34,11 @@ class NewRows(NamedTuple):
     def frame(self) -> Frame:
         """The fit's shifts, in a type that keeps the rows' digits."""
         backend, source, found = self.source.backend, self.source, self.found
-        x_shift, y_shift = (
-            shift if backend.float_type(a) == shift.dtype or not a.shape[-1] else backend.widened(shift)
-            for a, shift in ((source.X, found.x_shift), (source.y, found.y_shift))
-        )
+        x_shift, y_shift = found.x_shift, found.y_shift
+        if backend.float_type(source.X) != x_shift.dtype:
+            x_shift = backend.widened(x_shift)
+        if source.k and backend.float_type(source.y) != y_shift.dtype:
+            y_shift = backend.widened(y_shift)
         return Frame(x_shift, y_shift, backend.product_type(source.dtype, math.inf), found.coef)
 
     def result(self, array: Array, per_row: bool = True) -> Native:
@@ -64,20 +65,17 @@ def read_new_rows(
     if y is not NO_Y or member is not None or weights is not None:
         frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, "member": member})
     given_X = arrays.read_columns(X, "X", layout.features, whole=False)[0]
-    given_y = [] if y is NO_Y else arrays.read_columns(y, "y", layout.target_names, whole=True)[0]
     home = own = backend_of(found.coef)
     if home is NUMPY:  # a fit on the host follows X, like any other host data
         home = backend_of(given_X)
-    backend, X, values = arrays.read_pair(
-        home, given_X, home.full((0,), 0.0, home.single) if y is NO_Y else given_y
-    )
-    double = (
-        layout.double or arrays.is_double(backend, X, given_X) or arrays.is_double(backend, values, given_y)
-    )
-    X = checked_X(X, found.p)
-    values = (
-        backend.full((X.shape[-2], 0), 0.0) if y is NO_Y else _checked_y(values, layout.targets, X.shape[-2])
-    )
+    given = {"X": given_X}
+    if y is not NO_Y:
+        given["y"] = arrays.read_columns(y, "y", layout.target_names, whole=True)[0]
+    backend, moved = arrays.read_together(home, given)
+    double = layout.double or any(arrays.is_double(backend, moved[name], a) for name, a in given.items())
+    X = checked_X(moved["X"], found.p)
+    n = X.shape[-2]
+    values = backend.full((n, 0), 0.0) if y is NO_Y else _checked_y(moved["y"], layout.targets, n)
     source = arrays.read_source(
         backend,
         X,
@@ -99,7 +97,7 @@ def read_new_rows(
         source, found = _by_member(source, found, layout, member)
     if backend is not NUMPY:
         source, found = source.delegated(found)
-    return NewRows(home, layout._replace(double=double), source, found)
+    return NewRows(home, layout if double == layout.double else layout._replace(double=double), source, found)
 
 
 def checked_X(X: Array, p: int) -> Array:

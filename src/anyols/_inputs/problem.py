@@ -27,13 +27,13 @@ def read_problem(
 ) -> Problem:
     """`labels` are other values for each row, by name. `wanted` picks X's and y's columns."""
     lead, drop = int(arrays.read_flag(intercept, "intercept")), arrays.drops_missing(missing)
-    if labels or weights is not None or counts is not None or frames.is_pandas(y):
+    if labels or weights is not None or counts is not None or hasattr(y, "iloc"):
         frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, **(labels or {})})
     X, features = arrays.read_columns(X, "X", wanted[0], whole=False)
     given, target_names = arrays.read_columns(y, "y", wanted[1], whole=True)
     home = home or backend_of(X)
-    backend, X, y = arrays.read_pair(home, X, given)
-    X = arrays.as_matrix(X)
+    backend, moved = arrays.read_together(home, {"X": X, "y": given})
+    X, y = arrays.as_matrix(moved["X"]), moved["y"]
     targets = arrays.has_target_axis(X, y)
     double = backend.float_type(X) != backend.single or arrays.is_double(backend, y, given)
     source = arrays.read_source(

@@ -56,18 +56,14 @@ class Fit(storage.Held):
     @property
     def coef(self) -> Native:
         """The slopes, (..., p, [k])."""
-        return self._floats(self._solution.coef[..., self._layout.lead :, :], per_row=True)
+        coef, layout = self._solution.coef, self._layout
+        return layout.floats(backend_of(coef), coef[..., layout.lead :, :], per_row=True)
 
     @property
     def intercept(self) -> Native:
         """The constant term, (..., [k]). Zero if none was fitted."""
-        found, layout, backend = self._solution, self._layout, backend_of(self._solution.coef)
-        with backend.guard():
-            slopes = found.coef[..., layout.lead :, :]
-            at_zero = found.y_shift - backend.times(backend.widened(found.x_shift), slopes)
-            if layout.lead:  # else the shifts are zero
-                at_zero = at_zero + found.coef[..., :1, :]
-            return layout.shape(backend, backend.cast(at_zero, layout.dtype(backend)))
+        backend = backend_of(self._solution.coef)
+        return self._layout.shape(backend, backend.guarded(self._at_zero, backend))
 
     @property
     def rss(self) -> Native:
@@ -309,6 +305,11 @@ class Fit(storage.Held):
     def _line(self) -> Solution:
         """All that predictions need."""
         return Solution(self._solution.coef, self._solution.x_shift, self._solution.y_shift)
+
+    def _at_zero(self, backend: Backend) -> Array:
+        found, lead = self._solution, self._layout.lead
+        value = found.y_shift - backend.times(backend.widened(found.x_shift), found.coef[..., lead:, :])
+        return backend.cast(value + found.coef[..., :1, :] if lead else value, self._layout.dtype(backend))
 
     def _complete(self) -> Solution:
         return completed(self._solution, self._later)

@@ -193,4 +193,6 @@ def _pvalue(log_p: float) -> str:
 
 def _width(cell: str) -> int:
     """The columns that a terminal gives it."""
+    if cell.isascii():
+        return len(cell)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in cell)

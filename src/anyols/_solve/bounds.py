@@ -69,7 +69,7 @@ def loss(backend: Backend, R: Array, W: Array, squares: Array, variances: Array,
     """
     m = R.shape[-1]
     # The eigenvalues λ sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
-    bound = backend.times(variances, squares.mT) - (m - 2)
+    bound = backend.times(variances, squares.mT) - (m - 2.0)
     if m <= 128 or backend.evidently(bound < (256 if dtype == backend.wide else 16)):
         return bound
     # That is loose for many mild correlations, and would cost another pass. 2κ² is a bound too.
@@ -141,7 +141,7 @@ def arithmetic_noise(source: Source, norms: Array) -> Array:
 def surely_full_rank(factored: Factored, noise: Array) -> Array:
     """Whether ‖noise·W‖ < 1, so that no combination of the columns is as small as its noise."""
     backend, variances = factored.source.backend, factored.factor.variances
-    return backend.times(noise * noise, variances[..., factored.source.lead :].mT) < 1
+    return backend.times(noise * noise, variances[..., factored.source.lead :].mT) < 1.0
 
 
 def rows_surely_independent(backend: Backend, W: Array, noise: Array) -> Array:
@@ -220,8 +220,8 @@ def backward_suffices(source: Source, kappa_squared: Array) -> Array:
 
 
 def _relative_noise(source: Source, eps: float) -> float:
-    terms = math.sqrt(min(source.n, source.m))
-    return 2 * eps + (eps + source.backend.eps[source.backend.wide]) * terms + TEXT_ROUNDING
+    backend, terms = source.backend, math.sqrt(min(source.n, source.m))
+    return 2 * eps + (eps + backend.eps[backend.wide]) * terms + TEXT_ROUNDING
 
 
 def _norm_squared(backend: Backend, a: Array) -> Array:

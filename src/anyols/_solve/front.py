@@ -23,10 +23,12 @@ def front(factored: Factored, ridge: Array | None, tangent: bool = False, twice:
         step = take_step(backend, frame, moments, inverse, damping)
 
     found = conclusion(source, frame, moments, step, factor.W)
-    members = bounds.surely_full_rank(factored, factored.noise()) & bounds.factor_suffices(
-        source, factor.error
+    found.failed = failures(
+        backend,
+        bounds.factor_suffices(source, factor.error),
+        bounds.surely_full_rank(factored, factored.noise()),
+        bounds.step_suffices(factored, moments, inverse, step),
     )
-    found.failed = failures(backend, members, bounds.step_suffices(factored, moments, inverse, step))
     if tangent:
         found.tangent = tangent_of(factored, inverse, found.rank)
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 from anyols._backend import Array, Backend
 from anyols._data.records import Record, axes, each, nested
@@ -62,12 +63,11 @@ class Solution(Record):
         return self.coef.shape[-2] - self.p
 
 
-def failures(backend: Backend, members: Array, targets: Array) -> Array | None:
-    """A Solution's `failed`, from the members and the targets that are accurate. There may be no targets."""
-    accurate = members if 0 in targets.shape[-1:] else members & targets
-    if backend.evidently(accurate):
+def failures(backend: Backend, *tests: Array) -> Array | None:
+    """A Solution's `failed`, from tests of the members and of the targets. There may be no targets."""
+    if all(map(backend.evidently, tests)):
         return None
-    return ~accurate if accurate.ndim else backend.full((1, 1), True, backend.xp.bool)
+    return ~reduce(backend.xp.logical_and, (test for test in tests if test.shape[-1:] != (0,)))
 
 
 def for_single(backend: Backend, found: Solution) -> Solution:

@@ -27,13 +27,13 @@ def solve(source: Source, ridge: Array | None = None, tangent: bool = False) -> 
     # Counts can leave degrees of freedom, and inference then needs the W that the wide front never forms.
     if source.n < source.m and (source.n == source.lead or (source.repeats and ridge is None)):
         return in_pieces(partial(refined, tangent=tangent), source, ridge)
-    found = in_pieces(partial(_attempt, tangent=tangent, whole=source), source, ridge)
+    found = in_pieces(partial(_attempt, source, tangent), source, ridge)
     if found.failed is None:
         return found
     return _escalated(found, partial(refined, tangent=tangent), source, ridge)
 
 
-def _attempt(source: Source, ridge: Array | None, tangent: bool, whole: Source) -> Solution:
+def _attempt(whole: Source, tangent: bool, source: Source, ridge: Array | None) -> Solution:
     """The front path, on a piece of the `whole`."""
     backend = source.backend
     if source.n < source.m:
@@ -63,6 +63,8 @@ def _escalated(
     if found.failed is None:
         return found
     backend, xp, members = source.backend, source.backend.xp, math.prod(source.batch)
+    if members == 1 and not backend.waits:  # then `failed` is there only if it is so
+        return in_pieces(task, source, *given)
     failed = xp.broadcast_to(xp.any(found.failed, axis=(-2, -1)), source.batch)
     count = int(xp.sum(backend.cast(failed, backend.integer)))
     if count <= leave * members:

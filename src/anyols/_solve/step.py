@@ -80,7 +80,7 @@ def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Ar
     """The solution after the last step, as if at full rank."""
     backend, xp = source.backend, source.backend.xp
     b, rss, tss = step.b, step.rss, moments.y_squares
-    if frame.coef is not None or not backend.evidently(rss > 0):  # an exact fit, or a constant target
+    if frame.coef is not None or not backend.evidently(rss > 0.0):  # an exact fit, or a constant target
         b, rss = xp.where(tss == 0, 0.0, b), xp.where((tss == 0) | (rss < 0), 0.0, rss)
     if source.lead:
         tss = tss - moments.y_sums * (moments.y_sums / moments.weight)
@@ -91,4 +91,4 @@ def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Ar
         backend.full((source.p, 1), True, xp.bool),
     )
     sizes = moments.weight, moments.nobs, moments.log_weight
-    return Solution(b, frame.x_shift, frame.y_shift, rss, 1 - rss / tss, *sizes, rank, estimable, W)
+    return Solution(b, frame.x_shift, frame.y_shift, rss, 1.0 - rss / tss, *sizes, rank, estimable, W)

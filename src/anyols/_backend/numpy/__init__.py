@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import array_api_compat.numpy as xp
@@ -25,6 +26,11 @@ from anyols._backend.types import DType, Native, Shape
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ONLY_ENTRY = operator.itemgetter((0, 0))
+
+# NumPy keeps its settings in the context. Entering a copy of this one is far cheaper than changing them.
+_SETTINGS = contextvars.Context()
+_SETTINGS.run(np.seterr, all="ignore")
+_SETTINGS.run(np.setbufsize, 256)  # spares longer rows a copy through NumPy's buffer
 
 
 class NumpyBackend(Backend):
@@ -47,6 +53,8 @@ class NumpyBackend(Backend):
         return bool(X.dtype.kind == "f")
 
     def unrounded(self, a: Native, shift: Native) -> tuple[Native, Native]:
+        if type(a) is np.ndarray and a.dtype is _FLOAT64:
+            return a, shift
         if type(a) is Columns:
             dtype = np.promote_types(self.float_type(a), shift.dtype)
             return a.less(shift, dtype, self.unrounded), np.zeros_like(shift)
@@ -84,7 +92,7 @@ class NumpyBackend(Backend):
         return bool(array.dtype.kind == "f")
 
     def float_type(self, array: Native) -> DType:
-        return _FLOAT32 if array.dtype.kind == "f" and array.itemsize <= 4 else _FLOAT64
+        return _FLOAT32 if array.itemsize <= 4 and array.dtype.kind == "f" else _FLOAT64
 
     def product_type(self, dtype: DType, flops: float) -> DType:
         # For small products, float64 spares a second pass.
@@ -116,13 +124,11 @@ class NumpyBackend(Backend):
         return threads.holding(work) if workers > 1 else work()
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
-        def guarded(item: Item) -> Result:
-            with self.guard():
-                np.setbufsize(512)  # spares rows longer than this a copy through NumPy's buffer
-                return task(item)
-
         _keep_freed_blocks()
-        return threads.run(guarded, items, min(workers, self.thread_limit()))
+        return threads.run(partial(self.guarded, task), items, min(workers, self.thread_limit()))
+
+    def guarded(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return _SETTINGS.copy().run(work, *arguments)
 
     def all(self, flags: Native) -> bool:
         return bool(flags if flags.size == 1 else np.count_nonzero(flags) == flags.size)
@@ -235,7 +241,7 @@ class NumpyBackend(Backend):
         return (picks @ a.reshape(slots.size, columns)).reshape(*batch, size, columns)
 
     def cholesky(self, matrices: Native) -> Native:
-        if matrices.ndim > 2 and stacks.are_many_and_small(matrices):
+        if matrices.ndim > 2 and (stacks.are_many_and_small(matrices) or stacks.is_batch_last(matrices)):
             return self.cholesky_by_rows(stacks.batch_last(matrices))
         return lapack.cholesky_lo(matrices.mT).mT  # LAPACK reads columns
 
@@ -243,7 +249,11 @@ class NumpyBackend(Backend):
         size = upper.shape[-1]
         if size > 32:
             return invert_by_halves(self, upper, np.zeros(upper.shape))
-        return stacks.invert_upper(upper) if upper.size >= 48 * size**2 > 0 else lapack.inv(upper)
+        return (
+            stacks.invert_upper(upper)
+            if upper.ndim > 2 and upper.size >= 48 * size**2 > 0
+            else lapack.inv(upper)
+        )
 
     def as_stack(self, matrices: Native) -> Native:
         return stacks.batch_last(matrices) if stacks.are_many_and_small(matrices) else matrices

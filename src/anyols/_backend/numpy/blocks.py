@@ -26,7 +26,7 @@ def narrow_panel(
         batch = np.broadcast_shapes(*(a.shape[:-2] for a in (*X, *y, factors) if a is not None))
     whole: Native = np.empty((*batch, m + y[0].shape[-1], X[0].shape[-2]), dtype).mT
     panel = JoinedPanel(backend, whole, lead, m)
-    whole[..., :lead] = 1
+    whole[..., :lead] = 1.0
     _subtract_into(panel.X, *backend.unrounded(*X))
     _subtract_into(panel.y, *backend.unrounded(*y))
     if factors is not None:
