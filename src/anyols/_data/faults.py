@@ -55,10 +55,10 @@ def bad_members(source: Dense) -> Array:
 
     def of_block(block: Block) -> Array:
         flags = (flags for fault, flags in faults(block) if fault.is_error(source.drop))
-        return reduce(xp.logical_or, [none, *(xp.any(a, axis=(-2, -1), keepdims=True) for a in flags)])
+        return reduce(xp.logical_or, [xp.any(a, axis=(-2, -1), keepdims=True) for a in flags], none)
 
-    none: Array = backend.full((*source.batch, 1, 1), False, xp.bool)
-    return keeping_gaps(source).fold(of_block, xp.logical_or)
+    none = backend.full((*source.batch, 1, 1), False, xp.bool)
+    return keeping_gaps(source).fold(of_block, lambda first, second: first | second)
 
 
 def overcounted(source: Dense, most: int) -> Array | None:
