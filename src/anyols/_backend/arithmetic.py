@@ -1,13 +1,11 @@
-"""A backend's passes over rows, groups of rows and small factorisations, in plain Array API."""
+"""A backend's passes over rows and groups of rows, in plain Array API."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-import numpy as np
-
 from anyols._backend.basics import Basics
 from anyols._backend.panel import Panel
-from anyols._backend.types import Array, DType, Native, Operand
+from anyols._backend.types import Array, DType, Native
 
 # Rounding error grows with the length of a sum, so products are summed in runs of this many rows.
 # Powers of two are slow: they collide in the cache.
@@ -81,7 +79,11 @@ class Arithmetic(Basics):
 
     def cross(self, a: Array, b: Array) -> Array:
         """aᵀb, in the wide type."""
-        return self.in_runs(transposed_product, a, b, RUN * (1 + min(a.shape[-1], b.shape[-1]) // 200))
+        return self.in_runs(transposed_product, a, b, self.run_length(min(a.shape[-1], b.shape[-1])))
+
+    def run_length(self, columns: int) -> int:
+        """Longer for wider products, so that adding them up costs little beside making them."""
+        return RUN * (1 + columns // 200)
 
     def squares(self, a: Array) -> Array:
         """Each column's sum of squares, as a row, in the wide type."""
@@ -100,8 +102,11 @@ class Arithmetic(Basics):
         stacks = (
             self.xp.reshape(c[..., :whole, :], (*c.shape[:-2], count, run, c.shape[-1])) for c in (a, b)
         )
-        total = self.xp.sum(product(*stacks), axis=-3, dtype=self.wide)
+        total = self.add_runs(product(*stacks))
         return total + product(a[..., whole:, :], b[..., whole:, :]) if rest else total
+
+    def add_runs(self, products: Array) -> Array:
+        return self.xp.sum(products, axis=-3, dtype=self.wide)
 
     # Groups of rows
 
@@ -148,52 +153,3 @@ class Arithmetic(Basics):
         runs = (slice(start, min(start + RUN, a.shape[-2])) for start in range(0, a.shape[-2], RUN))
         sums = (self.cast(codes[..., run, :] == slots, a.dtype).mT @ a[..., run, :] for run in runs)
         return reduce(self.xp.add, sums)
-
-    # Small factorisations
-
-    def cholesky(self, matrices: Array) -> Array:
-        """Upper Cholesky factors, with NaN in those of the matrices that are not positive definite."""
-        try:
-            return self.xp.linalg.cholesky(matrices).mT
-        except np.linalg.LinAlgError:  # it does not say for which
-            return self.cholesky_by_rows(matrices)
-
-    def cholesky_by_rows(self, matrices: Array) -> Array:
-        upper = self.xp.zeros_like(matrices)
-        for i in range(matrices.shape[-1]):
-            place = (..., slice(i, i + 1), slice(i, None))
-            row = matrices[place]
-            if i:
-                row = row - self.times(upper[..., :i, i : i + 1].mT, upper[..., :i, i:])
-            upper = self.assign(upper, place, row / self.xp.sqrt(row[..., :1]))
-        return upper
-
-    def triangulate(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
-        """By Householder's a = Q·R: R, Qᵀb, and the norms of what is left of b."""
-        basis, upper = self.xp.linalg.qr(a)
-        rotated = basis.mT @ b
-        return upper, rotated, self.norms(b - basis @ rotated)
-
-    def norms(self, a: Array) -> Array:
-        """Each column's norm, as a row, without overflow or underflow."""
-        size = self.xp.sum(self.xp.abs(a), axis=-2, keepdims=True)
-        return size * self.xp.sqrt(self.squares(a / self.xp.where(size > 0, size, 1.0)))
-
-    def as_stack(self, matrices: Array) -> Array:
-        """Many tiny matrices, in the memory layout that is fastest for them."""
-        return matrices
-
-    def times(self, a: Array, b: Array) -> Array:
-        """a @ b, where they may be many tiny matrices."""
-        return a @ b
-
-    def invert_upper(self, upper: Array) -> Array:
-        return self.xp.linalg.inv(upper)  # LU never pivots here, so this is back substitution
-
-    def add_diagonal(self, matrices: Array, values: Operand) -> Array:
-        """Add a number or a row of values to the diagonal. The matrices may be overwritten."""
-        return matrices + self.eye(matrices.shape[-1]) * values
-
-    def diagonal(self, matrices: Array) -> Array:
-        """The diagonal, as a row."""
-        return self.xp.linalg.diagonal(matrices)[..., None, :]

@@ -1,11 +1,17 @@
 """What libraries for GPUs share: few launches, few bytes moved, and no loop over a batch."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from anyols import _tuning
+from anyols._backend.arithmetic import RUN
 from anyols._backend.panel import JoinedPanel, Panel
 from anyols._backend.portable import Backend
 from anyols._backend.types import Array, DType, Native
+
+JACOBI = 32  # cuSOLVER takes a whole batch for an SVD or eigh only if no side is longer
 
 
 class DeviceBackend(Backend):
@@ -55,3 +61,50 @@ class DeviceBackend(Backend):
         if factors is not None:
             whole *= self.cast(factors, dtype)
         return JoinedPanel(self, whole if used is None else self.xp.where(used, whole, 0.0), lead, lead + p)
+
+    def run_length(self, columns: int) -> int:
+        return RUN + 3 * columns
+
+    def add_runs(self, products: Array) -> Array:
+        """CUDA widens a whole array before it sums it. So first add a few at a time, for a rounding or so."""
+        *batch, count, rows, columns = products.shape
+        if products.dtype == self.wide or count < 2 * (few := 16):
+            return super().add_runs(products)
+        whole = count - count % few
+        groups = self.xp.reshape(products[..., :whole, :, :], (*batch, count // few, few, rows, columns))
+        return super().add_runs(self.xp.sum(groups, axis=-3)) + super().add_runs(products[..., whole:, :, :])
+
+    def triangulate(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        """For a batch, by modified Gram-Schmidt on [a | b]. That is Householder's QR of the same matrix
+        under rows of zeros (Björck and Paige, 1992), so these results are as accurate."""
+        xp, m = self.xp, a.shape[-1]
+        if not self.is_accelerator() or math.prod(a.shape[:-2]) <= 1 + m // 8:
+            return super().triangulate(a, b)
+        rest = self.copy(self.join(a, b, axis=-1), a.dtype)
+        upper: Native = self.full((*rest.shape[:-2], m, rest.shape[-1]), 0.0)
+        for j in range(m):
+            column, rest = rest[..., :1], rest[..., 1:]
+            upper[..., j : j + 1, j : j + 1] = norm = self.norms(column)
+            q = column / xp.where(norm > 0, norm, 1.0)
+            upper[..., j : j + 1, j + 1 :] = row = self.cross(q, rest)
+            rest = self.less_product(rest, q, row)
+        return upper[..., :m], upper[..., m:], self.norms(rest)
+
+    def less_product(self, a: Native, column: Array, row: Array) -> Native:
+        """a − column·row, in a's memory."""
+        a -= column * row
+        return a
+
+    def decomposed(self, name: str, a: Array, **options: bool) -> Any:
+        """LAPACK on the host is far sooner done with a batch than cuSOLVER with a call for each matrix."""
+        one_by_one = math.prod(a.shape[:-2]) > 1 and (name == "qr" or max(a.shape[-2:]) > JACOBI)
+        lacking = not self.has_float64 and name != "qr"  # on Apple's GPUs
+        if self.traced or self.has_derivatives(a) or not (self.is_accelerator() and (one_by_one or lacking)):
+            return super().decomposed(name, a, **options)
+        # LAPACK would refuse the whole batch for one member's NaN.
+        values = self.to_host(a)
+        good = np.isfinite(values).all(axis=(-2, -1))
+        found = getattr(np.linalg, name)(np.where(good[..., None, None], values, 0), **options)
+        for part in found if isinstance(found, tuple) else [found]:
+            part[~good] = np.nan
+        return tuple(map(self.from_host, found)) if isinstance(found, tuple) else self.from_host(found)

@@ -1,6 +1,6 @@
 """A backend in plain Array API. The others override the primitives that they do better.
 
-To those of `basics` and `arithmetic`, this adds transforms and moving data.
+To those of `basics`, `arithmetic` and `matrices`, this adds transforms and moving data.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from anyols._backend.arithmetic import Arithmetic
 from anyols._backend.host import dtype_error, host_array
+from anyols._backend.matrices import Matrices
 from anyols._backend.tasks import Task
 from anyols._backend.types import Array, Native
 
@@ -22,7 +22,7 @@ THIRD_ORDER = "A fit has exact first and second derivatives, but no third or hig
 _HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
 
 
-class Backend(Arithmetic):
+class Backend(Matrices):
     """One array library on one device."""
 
     # Transforms

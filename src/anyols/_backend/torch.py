@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from anyols._backend import torch_transforms
+from anyols._backend.arithmetic import RUN
 from anyols._backend.device import DeviceBackend
 from anyols._backend.host import dtype_error, sparse_error
 from anyols._backend.numpy import NumpyBackend
@@ -17,6 +18,7 @@ from anyols._backend.tasks import Task
 from anyols._backend.types import DType, Native
 
 _NUMPY = NumpyBackend(torch.get_num_threads)
+_ONE_PRECISION_SETTING = torch.__version__ < "2.9"
 
 
 class TorchBackend(DeviceBackend):
@@ -110,6 +112,9 @@ class TorchBackend(DeviceBackend):
     def copy(self, array: Native, dtype: DType) -> Native:
         return array.to(dtype, copy=True)
 
+    def clip(self, array: Native, low: float | None = None, high: float | None = None) -> Native:
+        return array.clamp(low, high)
+
     def is_floating(self, array: Native) -> bool:
         return bool(array.dtype.is_floating_point)
 
@@ -124,12 +129,7 @@ class TorchBackend(DeviceBackend):
         # neither read them nor keep autocast out of its backward pass. Both leave float64 alone.
         if self.traced:
             return self.wide
-        settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
-        return (
-            super().product_type(dtype, flops)
-            if settings.matmul.fp32_precision in ("none", "ieee")
-            else self.wide
-        )
+        return super().product_type(dtype, flops) if _has_full_float32(self.device) else self.wide
 
     def guard(self) -> AbstractContextManager[Any]:
         if self.device.type != "meta" and torch.is_autocast_enabled(self.device.type):
@@ -155,19 +155,35 @@ class TorchBackend(DeviceBackend):
         torch.sub(a if promotes else a.to(shift.dtype), shift, out=out)
 
     def squares(self, a: Native) -> Native:
-        if self.tracked or self.traced or a.dtype != self.wide:
+        if self.tracked or self.traced:
             return super().squares(a)
-        return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square_()  # one read, and no temporary
+        return _squares(a, a) if a.dtype == torch.float64 else self.in_runs(_squares, a, a, RUN)
+
+    def less_product(self, a: Native, column: Native, row: Native) -> Native:
+        return a.addcmul_(column, row, value=-1)
 
     def segment_sum(self, a: Native, codes: Native, size: int) -> Native:
         return a.new_zeros((*a.shape[:-2], size, a.shape[-1])).scatter_add(-2, codes.expand(a.shape), a)
 
     def cholesky(self, matrices: Native) -> Native:
         lower, failures = torch.linalg.cholesky_ex(matrices)
-        return lower.masked_fill_((failures != 0)[..., None, None], torch.nan).mT
+        lower.diagonal(0, -2, -1).masked_fill_((failures != 0)[..., None], torch.nan)
+        return lower.mT
 
     def invert_upper(self, upper: Native) -> Native:
         return torch.linalg.solve_triangular(upper, self.eye(upper.shape[-1]), upper=True)
+
+
+def _has_full_float32(device: Any) -> bool:
+    if _ONE_PRECISION_SETTING:  # later versions may refuse this question
+        tf32 = device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32
+        return not tf32 and torch.get_float32_matmul_precision() == "highest"
+    settings = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    return settings.matmul.fp32_precision in ("none", "ieee")
+
+
+def _squares(a: Native, _: Native) -> Native:
+    return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square_()  # one read, and no temporary
 
 
 def _numpy_can_view(tensor: Native) -> bool:

@@ -58,14 +58,8 @@ class Functions(Protocol):
     def __getattr__(self, name: str) -> Callable[..., Array]: ...
 
 
-class Linalg(Functions, Protocol):
-    def eigh(self, a: Array, /) -> tuple[Array, Array]: ...
-    def qr(self, a: Array, /) -> tuple[Array, Array]: ...
-    def svd(self, a: Array, /, *, full_matrices: bool = True) -> tuple[Array, Array, Array]: ...
-
-
 class Namespace(Functions, Protocol):
-    linalg: Linalg
+    linalg: Functions
     finfo: Callable[[DType], Any]
     iinfo: Callable[[DType], Any]
     isdtype: Callable[[DType, str], bool]

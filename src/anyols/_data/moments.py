@@ -4,6 +4,8 @@ A block becomes the panel √w · [1 | X − x_shift | y − y_shift]. Its first
 whose column of ones (if there is an intercept) absorbs whatever the shift missed of the mean.
 """
 
+import math
+
 from anyols._backend import Array, Backend, DType
 from anyols._data.block import Block, Frame
 from anyols._data.records import Record, axes
@@ -51,7 +53,10 @@ def mean_frame(block: Block, dtype: DType) -> Frame:
     else:
         total = backend.squares(sqrt_w)
         shares = (sqrt_w * sqrt_w).mT / xp.where(total > 0, total, 1.0)
-    x_type = dtype if n <= p else backend.wide  # all of a wide X is too much to widen
+    # All of a wide X is too much to widen, and so is a sample of each member on a device.
+    x_type = dtype if n <= p else backend.wide
+    if backend.waits and n > p and block.X.ndim > 2:
+        x_type = backend.product_type(backend.float_type(block.X), math.inf)
     return Frame(_mean(block, shares, block.X, x_type), _mean(block, shares, block.y, backend.wide), dtype)
 
 

@@ -86,16 +86,16 @@ def _axes(backend: Backend, slopes: Array) -> tuple[Array, Array, Array]:
     xp, (height, size) = backend.xp, slopes.shape[-2:]
     slopes = backend.join(backend.full((size - height, size), 0.0), slopes, axis=-2)
     if backend.all(xp.abs(slopes) < 100):
-        _, tangents, right = xp.linalg.svd(slopes)
+        _, tangents, right = backend.svd(slopes)
         return right.mT, tangents[..., None] ** 2, xp.ones_like(tangents[..., None])
 
     # QR keeps the digits of small rows if the large ones come first, and no column is special.
     steps = xp.arange(size * size, dtype=backend.wide, device=backend.device)
-    mixing = xp.linalg.qr(xp.reshape(xp.cos(steps * steps), (size, size)))[0]
+    mixing = backend.qr(xp.reshape(xp.cos(steps * steps), (size, size)))[0]
     both = backend.join(slopes @ mixing, mixing, axis=-2)
     order = xp.argsort(-xp.sum(xp.abs(both), axis=-1, keepdims=True), axis=-2)
-    unit = xp.linalg.qr(xp.take_along_axis(both, order, axis=-2))[0]
+    unit = backend.qr(xp.take_along_axis(both, order, axis=-2))[0]
     unit = xp.take_along_axis(unit, xp.argsort(order, axis=-2), axis=-2)
-    _, sines, right = xp.linalg.svd(unit[..., :size, :])
+    _, sines, right = backend.svd(unit[..., :size, :])
     axes = unit[..., size:, :] @ xp.flip(right.mT, axis=-1)  # the most accurate first, for QR to leave alone
-    return xp.linalg.qr(axes)[0], xp.flip(sines, axis=-1)[..., None] ** 2, backend.squares(axes).mT
+    return backend.qr(axes)[0], xp.flip(sines, axis=-1)[..., None] ** 2, backend.squares(axes).mT

@@ -175,7 +175,7 @@ def condition_number(backend: Backend, found: Solution) -> Array:
         # W is the inverse of a factor of the centred columns, whose column norms are theirs too.
         unit, _ = directions(backend, backend.detach(found.W[..., -p:, -p:]))
         factor = xp.linalg.inv(xp.where(full_rank & (found.nobs > 0), unit, backend.eye(p)))
-        singular = xp.linalg.svdvals(factor / xp.sqrt(backend.squares(factor)))[..., None]
+        singular = backend.decomposed("svdvals", factor / xp.sqrt(backend.squares(factor)))[..., None]
         ratio = singular[..., :1, :] / singular[..., -1:, :]
     return xp.where(found.nobs > 0, xp.where(full_rank, ratio, math.inf), math.nan)
 

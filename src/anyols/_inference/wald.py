@@ -18,7 +18,7 @@ def wald(model: Variances, c: Array, null: Array) -> Spread:
         return Spread(model.sigma, known & False, spread.doubtful)
     unit, sizes = directions(backend, c @ model.W)
     usable = xp.any(known, axis=-1, keepdims=True)
-    basis, R = xp.linalg.qr(xp.where(usable, unit, backend.eye(unit.shape[-1])[:q, :]).mT)
+    basis, R = backend.qr(xp.where(usable, unit, backend.eye(unit.shape[-1])[:q, :]).mT)
     usable = usable & xp.all(backend.diagonal(R) != 0, axis=-1, keepdims=True)
     gap = (model.value(c) - null) / xp.where(sizes > 0, sizes, 1.0)
     gap = xp.linalg.inv(xp.where(usable, R, backend.eye(q))).mT @ gap
@@ -52,7 +52,7 @@ def _distance(model: Variances, gap: Array, basis: Array, q: Array, known: Array
         top = xp.max(xp.abs(backend.diagonal(backend.detach(inner))), axis=-1, keepdims=True)
         top = backend.clip(top, 1)  # the classical size, beside which all of M may be rounding
         inner = inner + identity * (backend.cast(backend.squares(basis) == 0, backend.wide) * top)
-        lowest = xp.linalg.eigvalsh(backend.detach(inner))[..., None, :1]
+        lowest = backend.decomposed("eigvalsh", backend.detach(inner))[..., None, :1]
         definite = lowest > gap.shape[-2] * bounds.rounding(backend, backend.wide) * top
         solved = (xp.linalg.inv(xp.where(definite, inner, identity)) @ gap.mT[..., None])[..., 0].mT
         definite = definite[..., 0].mT

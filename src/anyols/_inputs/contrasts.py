@@ -51,7 +51,7 @@ def read_restrictions(model: Variances, names: Sequence[str], R: Any, q: Any) ->
     if backend.for_inputs([rows]).readable:
         balanced = directions(backend, directions(backend, backend.detach(rows).mT)[0].mT)[0]
         if count > len(names) or not backend.all(
-            xp.linalg.svdvals(balanced) > 100 * backend.eps[backend.wide]
+            backend.decomposed("svdvals", balanced) > 100 * backend.eps[backend.wide]
         ):
             raise ValueError("The rows of R are linearly dependent. Remove those that the others imply.")
     return model.shifted(rows), xp.reshape(null, (-1, 1))

@@ -42,7 +42,7 @@ def row_space(backend: Backend, M: Array, known: Uncertainty) -> RowSpace:
     # The rank, from singular values that do not depend on the columns' units. Pure noise stays under 1,
     # or for many columns under √(columns / rows).
     crowding = backend.clip(backend.row_sums(backend.widened(alive)) / backend.clip(known.rows, 1, s), 1)
-    left, singular, _ = xp.linalg.svd(_square_factor(backend, signal))
+    left, singular, _ = backend.svd(_square_factor(backend, signal))
     kept = singular[..., None, :] > xp.sqrt(crowding)
     rank = _count(backend, kept, -1)
 
@@ -101,7 +101,7 @@ def _in_user_units(backend: Backend, unit_Q: Array, scale: Array, blur: Array, l
         columns = _square_factor(backend, xp.where(waiting & (tier == current), unit_Q, 0.0).mT)
         # Directions that are taken get the singular value 2, so that they cannot mix with faint ones.
         both = backend.join(columns - taken @ columns, 2 * taken, axis=-1)
-        directions, singular, _ = xp.linalg.svd(both, full_matrices=False)
+        directions, singular, _ = backend.svd(both)
         shares = singular[..., None, :] ** 2
         claims = (shares > least) & (shares < 2)
         claimed = xp.where(claims, directions, 0.0)
@@ -111,7 +111,7 @@ def _in_user_units(backend: Backend, unit_Q: Array, scale: Array, blur: Array, l
         faintest = xp.min(xp.where(claims, shares, 1.0), axis=-1, keepdims=True)
         least = xp.maximum(least, backend.clip(4 * blur / faintest, high=0.04))
         waiting = waiting & (tier > current)
-    labels, staircase = xp.linalg.eigh(labelled)
+    labels, staircase = backend.decomposed("eigh", labelled)
     owner = xp.round(labels)[..., None, :]
     below = depth - (owner - 1) * TIER_BITS
     return xp.where((tier >= owner) & (owner > 0), (unit_Q @ staircase) * 2.0**-below, 0.0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anyols import _tuning
 from anyols._backend import Array
 from anyols._data.block import Frame
-from anyols._data.moments import centred
+from anyols._data.moments import centred, mean_frame
 from anyols._data.source import Source
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factor, Factored, factor_pass
@@ -33,7 +33,7 @@ def plan(source: Source) -> Plan:
         # Float32 often needs a second step, and that costs a device less than waiting to be told.
         return Plan(source.frame(dtype), None, backend.waits and dtype == backend.single)
     sample = source.loaded(source.sample(_sample_size(m)))
-    pilot = factor_pass(sample, sample.frame(backend.wide))
+    pilot = factor_pass(sample, mean_frame(sample.block(), backend.wide))
 
     frame, b, rss = _sample_fit(pilot)
     usable = (pilot.moments.nobs > 2 * m) & bounds.surely_full_rank(pilot, pilot.noise())

@@ -80,8 +80,9 @@ def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Ar
     """The solution after the last step, as if at full rank."""
     backend, xp = source.backend, source.backend.xp
     b, rss, tss = step.b, step.rss, moments.y_squares
-    if frame.coef is not None or not backend.evidently(rss > 0.0):  # an exact fit, or a constant target
-        b, rss = xp.where(tss == 0, 0.0, b), xp.where((tss == 0) | (rss < 0), 0.0, rss)
+    if frame.coef is not None:  # a constant target has no slopes, whatever the guess
+        b, rss = (xp.where(tss == 0, 0.0, a) for a in (b, rss))
+    rss = backend.clip(rss, 0.0)  # an exact fit may round to less
     if source.lead:
         tss = tss - moments.y_sums * (moments.y_sums / moments.weight)
     if source.weighs and not backend.evidently(has_rows := moments.nobs > 0):
