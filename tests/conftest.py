@@ -2,21 +2,28 @@
 
 import importlib
 import importlib.util
+from contextlib import ExitStack
 
 import array_api_compat as compat
 import numpy as np
 import pytest
 
-from anyols._backend import Backend
+import standins
 
 # For each library, the module whose presence makes it a default, and the places where its tests run.
 BACKENDS = {
-    "numpy": ("numpy", ["numpy", "numpy-portable"]),
-    "torch": ("torch", ["torch", "torch-native"]),
-    "jax": ("jax", ["jax", "jax-no_float64"]),
-    "cupy": (None, ["cupy"]),
+    "numpy": ("numpy", ["numpy"]),
+    "torch": ("torch", ["torch", "torch-native", "torch-card", "torch-card_no_float64"]),
+    "jax": ("jax", ["jax", "jax-no_float64", "jax-device"]),
+    "cupy": ("numpy", ["cupy"]),
     "cuda": (None, ["torch-cuda", "torch-cuda_tf32"]),
-    "array-api-strict": ("array_api_strict", ["strict-CPU_DEVICE", "strict-device1", "strict-no_float64"]),
+    "array-api-strict": ("array_api_strict", ["strict-device1", "strict-no_float64"]),
+}
+
+# These places repeat much of the others' work, so they run only the files that test what is special to them.
+ONLY_IN = {
+    "torch-native": {"test_backends", "test_devices", "test_transforms"},
+    "jax-device": {"test_backends", "test_result", "test_values"},
 }
 
 
@@ -29,21 +36,40 @@ def pytest_addoption(parser):
     )
 
 
+def chosen(config):
+    installed = [
+        name for name, (module, _) in BACKENDS.items() if module and importlib.util.find_spec(module)
+    ]
+    return config.getoption("backend") or installed
+
+
 def pytest_configure(config):
-    for name, library in (("cupy", "cupy"), ("cuda", "torch")):
-        if name in (config.getoption("backend") or ()) and not (
-            importlib.util.find_spec(library) and importlib.import_module(library).cuda.is_available()
-        ):
-            raise pytest.UsageError(f"--backend {name} needs {library} and a GPU that it can use")
+    if "cuda" in chosen(config) and not (
+        importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
+    ):
+        raise pytest.UsageError("--backend cuda needs torch and a GPU that it can use")
+    if "cupy" in chosen(config):
+        standins.load_cupy()
+    if "torch" in chosen(config):
+        importlib.import_module("standins.card")
+
+
+def pytest_report_header(config):
+    if "cupy" not in chosen(config):
+        return []
+    cupy = importlib.import_module("cupy")
+    if standins.is_stand_in(cupy):
+        return ["cupy: the stand-in in tests/standins, on the CPU"]
+    describe = getattr(cupy.cuda.runtime, "getDeviceProperties", None)
+    card = describe(cupy.cuda.Device().id)["name"].decode() if describe else "no named card"
+    return [f"cupy: {cupy.__version__} from {cupy.__path__[0]}, on {card}"]
 
 
 def pytest_generate_tests(metafunc):
     if "xp" in metafunc.fixturenames:
-        installed = [
-            name for name, (module, _) in BACKENDS.items() if module and importlib.util.find_spec(module)
-        ]
-        chosen = metafunc.config.getoption("backend") or installed
-        metafunc.parametrize("xp", [place for name in chosen for place in BACKENDS[name][1]], indirect=True)
+        file = metafunc.definition.path.stem
+        places = [place for name in chosen(metafunc.config) for place in BACKENDS[name][1]]
+        metafunc.parametrize("xp", [p for p in places if file in ONLY_IN.get(p, [file])], indirect=True)
 
 
 class Place:
@@ -55,10 +81,15 @@ class Place:
         modules = {"strict": "array_api_strict", "jax": "jax.numpy"}
         self.module = importlib.import_module(modules.get(library, library))
         self.namespace = compat.array_namespace(self.module.zeros(1))
-        self.device = (
-            self.module.Device(variant) if library == "strict" else compat.device(self.module.zeros(1))
-        )
-        self.has_float64 = variant != "no_float64"
+        if library == "strict":
+            self.device = self.module.Device(variant)
+        else:
+            self.device = compat.device(
+                self.module.zeros(1, **({"device": "card"} if "card" in name else {}))
+            )
+        # Whether `standins.count.counted` sees what runs here.
+        self.is_stand_in = "card" in name or (name == "cupy" and standins.is_stand_in(self.module))
+        self.has_float64 = not variant.endswith("no_float64")
         self.widest = "float64" if self.has_float64 else "float32"
         self.tolerance = 1e-12 if self.has_float64 else 2e-5
 
@@ -96,36 +127,37 @@ class Place:
             pytest.skip("the data does not fit in float32")
 
 
-class PortableNumpy(Backend):
-    def from_host(self, array):
-        return array
+def treat_card_as_mps(monkeypatch):
+    """The stand-in cannot take MPS's name, so only the backend's constructor is told that name."""
+    from anyols._backend.torch import TorchBackend
+
+    def construct(self, device, *state, usual=TorchBackend.__init__):
+        usual(self, type(device)("mps") if device.type == "card" else device, *state)
+        self.device = device
+
+    monkeypatch.setattr(TorchBackend, "__init__", construct)
 
 
 @pytest.fixture
 def xp(request, monkeypatch):
-    if request.param == "torch-native":
-        # CPU tensors normally go through NumPy. This runs them through the code that a GPU would use.
-        monkeypatch.setattr("anyols._backend.torch._numpy_can_view", lambda tensor: False)
-    if request.param == "numpy-portable":
-        # The primitives that CuPy inherits, on arrays that behave most like its own.
-        monkeypatch.setattr(
-            "anyols._backend.NUMPY", PortableNumpy(compat.array_namespace(np.zeros(1)), "cpu")
-        )
-    if request.param.startswith("jax"):
-        importlib.import_module("jax").config.update(
-            "jax_disable_most_optimizations", True
-        )  # compiles sooner
-        with importlib.import_module("jax").enable_x64(request.param != "jax-no_float64"):
-            yield Place(request.param)
-    elif request.param.startswith("torch-cuda"):
-        torch = importlib.import_module("torch")
-        settings, usual = torch.backends.cuda.matmul, torch.backends.cuda.matmul.fp32_precision
-        settings.fp32_precision = "tf32" if request.param.endswith("tf32") else "ieee"
-        with torch.device("cuda"):
-            yield Place(request.param)
-        settings.fp32_precision = usual
-    else:
-        yield Place(request.param)
+    name = request.param
+    with ExitStack() as stack:
+        if name in ("torch-native", "jax-device"):
+            # Arrays on the CPU normally go through NumPy. This runs them through the code for a GPU.
+            monkeypatch.setattr(f"anyols._backend.{name.split('-')[0]}._numpy_can_view", lambda array: False)
+        if name.startswith("jax"):
+            jax = importlib.import_module("jax")
+            jax.config.update("jax_disable_most_optimizations", True)  # compiles sooner
+            stack.enter_context(jax.enable_x64(name != "jax-no_float64"))
+        if name.startswith("torch-cuda"):
+            torch = importlib.import_module("torch")
+            precision = "tf32" if name.endswith("tf32") else "ieee"
+            monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+            stack.enter_context(torch.device("cuda"))
+        if name == "torch-card_no_float64":
+            treat_card_as_mps(monkeypatch)
+            stack.enter_context(importlib.import_module("standins.card").like_mps())
+        yield Place(name)
 
 
 @pytest.fixture(params=["float64", "float32"])
