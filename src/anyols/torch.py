@@ -191,7 +191,7 @@ def all_merge(acc: anyols.Accumulator, process_group: Any = None) -> anyols.Accu
         raise ValueError("all_merge needs a process group. Call torch.distributed.init_process_group first.")
     rank, size = distributed.get_rank(group), distributed.get_world_size(group)
     device = torch.device("cpu" if "gloo" in distributed.get_backend(group) else "cuda")
-    like = torch.empty(0, device=device) if acc._results_like is None else acc._results_like
+    like = torch.empty(0, device=device) if acc._resident is None else acc._resident
 
     def pass_on(state: Any, move: Any, **ranks: int) -> Any:
         """Send a state, or receive one for None. A refusal travels as its text, so that no rank waits."""

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 
 from anyols._api.pipeline import present, run, screened
 from anyols._api.state import State
-from anyols._backend import Array, Backend, Native, backend_of
+from anyols._backend import Array, Backend, Native, backend_of, on_its_gpu
 from anyols._data.source import Dense
 from anyols._inference.covariances import CLASSICAL
 from anyols._inference.variances import Variances
@@ -72,6 +72,7 @@ class Accumulator:
         """The leading axes of each chunk."""
         return self._batch
 
+    @on_its_gpu
     def update(
         self,
         X: Any,
@@ -107,7 +108,7 @@ class Accumulator:
             backend_of(a).detach(a) for a in map(arrays.unwrapped, (X, y, weights, counts))
         )
         with self._turn:
-            like = self._results_like
+            like = self._resident
             names = (
                 (None, None)
                 if self._state is None
@@ -123,6 +124,7 @@ class Accumulator:
                 read_problem(X, y, self._intercept, weights, counts, missing, home, None, (features, targets))
             )
 
+    @on_its_gpu
     def merge(self, other: Accumulator) -> Self:
         """Add the rows of another accumulator.
 
@@ -157,6 +159,7 @@ class Accumulator:
                 self._take(state, "The other accumulator")
         return self
 
+    @on_its_gpu
     def fit(self, ridge: Any = 0.0) -> Fit:
         """The fit on all the rows so far. The accumulator can go on.
 
@@ -228,14 +231,15 @@ class Accumulator:
 
     def __getstate__(self) -> dict[str, Any]:
         header, saved = self._contents()
-        return {"header": files.stamped(header), "arrays": saved, "like": self._results_like}
+        return {"header": files.stamped(header), "arrays": saved, "like": self._resident}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         files.check_version(state["header"])
         self._restore(state["header"], state["arrays"], state["like"])
 
     @property
-    def _results_like(self) -> Native:
+    def _resident(self) -> Native:
+        """An array like the results, if that is settled."""
         return self._like if self._state is None else self._state.like
 
     def _add(self, problem: Problem) -> Self:
@@ -294,10 +298,12 @@ class Accumulator:
                 raise limits.too_many_rows(most)
         self._state = state
 
+    @on_its_gpu
     def _settled(self) -> Self:
         self._state = self._state and self._state.settled()
         return self
 
+    @on_its_gpu
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         header = {"kind": "accumulator", "batch_shape": list(self._batch), "intercept": self._intercept}
         if (state := self._state) is None:
@@ -305,6 +311,7 @@ class Accumulator:
         own, saved = state.contents(separate=state.stream.batch != self._batch)
         return header | own, saved
 
+    @on_its_gpu
     def _restore(self, header: dict[str, Any], saved: dict[str, Array], like: Native) -> None:
         Accumulator.__init__(self, header["intercept"], header["batch_shape"])
         self._like = None if like is None else backend_of(like).full((0,), 0.0)
@@ -316,6 +323,7 @@ class Accumulator:
         return buffer.getvalue()
 
     @staticmethod
+    @on_its_gpu
     def _from_fit(fit: Fit, ridge: float) -> Accumulator:
         """The state of the rows behind an unbatched fit, which had this ridge."""
         home, found, layout = fit._backend, fit._solution, fit._layout

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from numpy import ndarray
 
 from anyols._api.pipeline import PLAIN, Options, estimate, present, run
-from anyols._backend import NUMPY, Array, is_dask, is_host_data
+from anyols._backend import NUMPY, Array, is_dask, is_host_data, on_its_gpu
 from anyols._inputs.arrays import read_flag, read_ridge, unwrapped
 from anyols._inputs.compute_on import read_compute_on
 from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
@@ -17,6 +17,7 @@ from anyols._inputs.problem import Problem, read_problem
 from anyols._results.fit import Fit
 
 
+@on_its_gpu
 def fit(
     X: Any,
     y: Any,

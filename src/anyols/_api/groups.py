@@ -11,7 +11,7 @@ from anyols import _tuning
 from anyols._api.pipeline import Options, estimate, present, run
 from anyols._api.progress import watched
 from anyols._autodiff.tracking import completed
-from anyols._backend import Array, Native
+from anyols._backend import Array, Native, on_its_gpu
 from anyols._data import partition
 from anyols._data.gather import gather, gathered
 from anyols._data.records import by_target, joined, with_batch
@@ -28,6 +28,7 @@ from anyols._results.fit import Fit
 from anyols._solve.solution import Solution
 
 
+@on_its_gpu
 def fit_groups(
     X: Any,
     y: Any,

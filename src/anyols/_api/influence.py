@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from anyols._backend import Native
+from anyols._backend import Native, on_its_gpu
 from anyols._data.records import with_batch
 from anyols._inference.influence import measures
 from anyols._inputs.new_rows import read_new_rows
@@ -42,6 +42,7 @@ class Influence(NamedTuple):
     loo_residuals: Native
 
 
+@on_its_gpu
 def influence(
     fit: Fit,
     X: Any,

@@ -9,10 +9,10 @@ from anyols._api.progress import watched
 from anyols._autodiff.opaque import Opaque, Outline, Setting
 from anyols._autodiff.tracking import Later, tracked
 from anyols._backend import NUMPY, Array, Backend, backend_of, is_host_data
-from anyols._data.faults import all_faults, bad_members, overcounted
-from anyols._data.records import each, with_batch
+from anyols._data.faults import all_faults, bad_members, keeping_gaps, overcounted
+from anyols._data.records import by_target, each, with_batch
 from anyols._data.source import Dense, Source
-from anyols._data.views import Offloaded
+from anyols._data.views import Offloaded, View
 from anyols._errors import BadValues, warn
 from anyols._inference.covariances import CLASSICAL, Covariance
 from anyols._inference.sandwich import with_sandwich
@@ -22,7 +22,7 @@ from anyols._inputs.layout import PENALISED
 from anyols._inputs.problem import Problem
 from anyols._results.fit import Fit
 from anyols._solve.solution import Sandwich, Solution, Tangent, for_single
-from anyols._solve.solve import solve
+from anyols._solve.solve import has_front, solve
 
 Result = TypeVar("Result")
 Rows = TypeVar("Rows", bound=Source)
@@ -137,7 +137,7 @@ def _from_values(
     if setting.quiet:
         return _quietly(source, ridge, labels, options, setting)
     limits.check_memory(source)
-    if (gpu := options.gpu) is not None:
+    if (gpu := options.gpu) is not None and _holds(gpu, source):
         return _on_gpu(gpu, source, ridge, labels, options._replace(gpu=None), setting)
     found = _solved(source, ridge, options, setting)
     if found.escalated is not None or found.W is None:  # the front path vouches for some rows
@@ -146,6 +146,10 @@ def _from_values(
 
 
 def _solved(source: Source, ridge: Array | None, options: Options, setting: Setting) -> Solution:
+    if source.backend.compiles and isinstance(source, Dense) and not options.progress:
+        found = _SOLVE.if_usual(source, ridge, setting)
+        if found is not None:
+            return found
     if source.drop:
         axes, source = len(source.batch), screened(source, setting.fixed)
         ridge = ridge if ridge is None or len(source.batch) == axes else ridge[..., None]
@@ -165,6 +169,14 @@ def _quietly(
         with suppress(BadValues):  # only then do the rows need a scan
             return _solved(source, ridge, options, setting)
     return _solved(*without_bad_members(source, ridge, setting), options, setting)
+
+
+def _holds(gpu: Backend, source: Source) -> bool:
+    """Integers that would be rounded on their way to the GPU are fitted on the host."""
+    while isinstance(source, View):
+        source = source.inner
+    assert isinstance(source, Dense)
+    return all(gpu.holds(a) for a in (source.X, source.y) if is_host_data(a))
 
 
 def _on_gpu(
@@ -229,6 +241,20 @@ def _solve_opaquely(source: Dense, ridge: Array | None, setting: Setting) -> Sol
     return for_single(source.backend, found) if setting.single and source.backend.has_float64 else found
 
 
+def _front_alone(source: Dense, ridge: Array | None, setting: Setting) -> tuple[Array, Solution] | None:
+    """Whether the front path sufficed, and what it found. A bad or missing value fails it."""
+    backend, xp = source.backend, source.backend.xp
+    if 0 in (source.n, source.m, source.k, *source.batch) or not has_front(source, ridge):
+        return None
+    limits.check_memory(source)
+    found = solve(keeping_gaps(source), ridge, setting.tangent)
+    assert found.failed is not None
+    good = ~found.failed if ridge is None else ~found.failed & is_good_ridge(ridge)
+    if source.counts is not None:
+        good = good & (xp.sum(backend.widened(source.counts), axis=-2, keepdims=True) < 2.0**30)
+    return xp.all(good), by_target(found) if source.drop and source.k > 1 and setting.fixed else found
+
+
 def _outline(source: Dense, ridge: Array | None, setting: Setting) -> Outline:
     separate, n, m, p = source.drop and source.k > 1, max(1, source.n), source.m, source.p
     s = p if n >= m else n - source.lead  # the dimensions that Q has room for
@@ -240,4 +266,4 @@ def _outline(source: Dense, ridge: Array | None, setting: Setting) -> Outline:
     return Outline(batch, sizes, [name for name in _SOLVE.fields if name not in absent])
 
 
-_SOLVE: Opaque[Solution] = Opaque(Solution, _solve_opaquely, _outline)
+_SOLVE: Opaque[Solution] = Opaque(Solution, _solve_opaquely, _outline, _front_alone)

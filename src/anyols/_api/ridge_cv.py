@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from anyols._api.fit import fit_problem
 from anyols._api.pipeline import PLAIN, run, screened, without_bad_members
 from anyols._autodiff.opaque import Opaque, Outline, Setting
-from anyols._backend import Array, Native
+from anyols._backend import Array, Native, on_its_gpu
 from anyols._data.records import Record, axes
 from anyols._data.source import Dense
 from anyols._inference.leave_one_out import leave_one_out
@@ -48,6 +48,7 @@ class _Search(Record):
     best: Array = axes(1, 1, "integer")
 
 
+@on_its_gpu
 def ridge_cv(
     X: Any,
     y: Any,

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from anyols._api.pipeline import PLAIN, estimate, present, run, screened
 from anyols._autodiff.tracking import completed
-from anyols._backend import Array
+from anyols._backend import Array, on_its_gpu
 from anyols._data.faults import all_faults
 from anyols._data.gather import at_positions
 from anyols._data.records import blanked
 from anyols._data.source import Dense
 from anyols._errors import BadValues
-from anyols._inputs.arrays import read_ridge
+from anyols._inputs.arrays import in_one_array, read_ridge
 from anyols._inputs.layout import WINDOWS
 from anyols._inputs.limits import check_result_size
 from anyols._inputs.problem import read_problem
@@ -22,6 +22,7 @@ from anyols._results.fit import Fit
 from anyols._solve.solution import Solution
 
 
+@on_its_gpu
 def fit_rolling(
     X: Any,
     y: Any,
@@ -82,6 +83,7 @@ def fit_rolling(
 
 def _rolled(source: Dense, ridge: Array | None, window: int, first: int, min_rows: int) -> Solution:
     check_result_size(source, source.n, "windows")
+    source = source.replace(X=in_one_array(source.X))
     if not source.drop and all_faults(source):
         raise BadValues
     if (laid_out := screened(source)).batch == source.batch:

@@ -6,7 +6,7 @@ Backends pass such an operation only arrays and integers, and must know its resu
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple
 
-from anyols._backend import Array, Backend, Shape, Spec, Task
+from anyols._backend import Array, Attempt, Backend, Shape, Spec, Task
 from anyols._data.records import Some
 from anyols._data.source import Dense
 
@@ -33,23 +33,39 @@ class Outline(NamedTuple):
 
 
 class Opaque(Generic[Some]):
-    """`work(source, other, setting)` gives a record of the class `kind`, which `outline` foretells."""
+    """`work(source, other, setting)` gives a record of the class `kind`, which `outline` foretells.
+
+    `usual` is the same without reading values. It gives whether its record stands, and that; or None.
+    """
 
     def __init__(
         self,
         kind: type[Some],
         work: Callable[[Dense, Any, Setting], Some],
         outline: Callable[[Dense, Any, Setting], Outline],
+        usual: Callable[[Dense, Any, Setting], tuple[Array, Some] | None] = lambda *_: None,
     ) -> None:
-        self.kind, self.work, self.outline, self.fields = kind, work, outline, kind.fields()
-        self.task = Task.register(kind.__name__, self._run, self._specs)
+        self.kind, self.fields = kind, kind.fields()
+        self.work, self.outline, self.usual = work, outline, usual
+        self.task = Task(kind.__name__, self._run, self._specs, self._attempt).registered()
 
     def __call__(self, source: Dense, other: Array | None, setting: Setting) -> Some:
         """`other` has the source's batch axes."""
-        backend = source.backend
-        options = [source.lead, source.dtype != backend.single, source.drop, *setting]
-        results = backend.call(self.task, [*source.arrays, other], options)
+        results = source.backend.call(self.task, *_packed(source, other, setting))
         return self.kind.of(dict(zip(self.outline(source, other, setting).names, results, strict=True)))
+
+    def if_usual(self, source: Dense, other: Array | None, setting: Setting) -> Some | None:
+        """For a backend that compiles: the usual record, from one program, if it stands."""
+        results: Any = source.backend.attempt(self.task, *_packed(source, other, setting))
+        names = self.outline(source, other, setting).names
+        return None if results is None else self.kind.of(dict(zip(names, results, strict=True)))
+
+    def _attempt(self, backend: Backend, arrays: Sequence[Any], options: Sequence[int]) -> Attempt | None:
+        arguments = _arguments(backend, arrays, options)
+        with backend.guard():
+            if (usual := self.usual(*arguments)) is None:
+                return None
+        return usual[0], list(map(usual[1].arrays().get, self.outline(*arguments).names))
 
     def _run(self, backend: Backend, arrays: Sequence[Any], options: Sequence[int]) -> list[Array]:
         arguments = _arguments(backend, arrays, options)
@@ -73,6 +89,11 @@ class Opaque(Generic[Some]):
         kinds |= {"X": backend.float_type(source.X), "y": backend.float_type(source.y)}
         fields = [self.fields[name] for name in names]
         return [((*batch, sizes.get(f.rows, 1), sizes.get(f.columns, 1)), kinds[f.kind]) for f in fields]
+
+
+def _packed(source: Dense, other: Array | None, setting: Setting) -> tuple[list[Array | None], list[int]]:
+    double = source.dtype != source.backend.single
+    return [*source.arrays, other], [source.lead, double, source.drop, *setting]
 
 
 def _arguments(backend: Backend, arrays: Sequence[Any], options: Sequence[int]) -> tuple[Dense, Any, Setting]:

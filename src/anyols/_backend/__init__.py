@@ -8,16 +8,18 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from anyols._backend.current import on_its_gpu
 from anyols._backend.numpy import NUMPY
 from anyols._backend.panel import Panel, arrange
 from anyols._backend.portable import Backend, Given
-from anyols._backend.tasks import PYTREES, Spec, Task
+from anyols._backend.tasks import PYTREES, Attempt, Spec, Task
 from anyols._backend.types import Array, DType, Native, Operand, Shape
 
 __all__ = [
     "NUMPY",
     "PYTREES",
     "Array",
+    "Attempt",
     "Backend",
     "DType",
     "Given",
@@ -32,6 +34,7 @@ __all__ = [
     "gpu_array",
     "is_dask",
     "is_host_data",
+    "on_its_gpu",
 ]
 
 

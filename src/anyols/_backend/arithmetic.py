@@ -92,6 +92,10 @@ class Arithmetic(Basics):
     def row_sums(self, a: Array) -> Array:
         return self.xp.sum(a, axis=-1, keepdims=True)
 
+    def diagonal(self, matrices: Array) -> Array:
+        """The diagonal, as a row."""
+        return self.xp.linalg.diagonal(matrices)[..., None, :]
+
     def in_runs(self, product: Callable[[Array, Array], Array], a: Array, b: Array, run: int) -> Array:
         """Add up a product over runs of rows, in the wide type."""
         rows = a.shape[-2]

@@ -17,6 +17,7 @@ class Basics:
     readable = True  # whether the values can steer the program, or raise and warn
     tracked = False  # whether derivatives may be asked for
     traced = False  # whether a transform or a compiler is watching
+    compiles = False  # whether each new operation is compiled, so that one program is far cheaper than many
     waits = True  # whether reading a value may make the host wait for a device
 
     def __init__(self, xp: Any, device: Any, dtypes: Sequence[DType] = ()) -> None:

@@ -2,14 +2,17 @@
 
 import math
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import cupy
+import cupyx
 from cupyx.scipy.linalg import solve_triangular
 
 from anyols._backend.device import DeviceBackend
+from anyols._backend.host import dtype_error
 from anyols._backend.types import DType, Native
 
 
@@ -22,8 +25,29 @@ class CupyBackend(DeviceBackend):
     def product_type(self, dtype: DType, flops: float) -> DType:
         return super().product_type(dtype, flops) if os.environ.get("CUPY_TF32", "0") == "0" else self.wide
 
-    def guard(self) -> AbstractContextManager[Any]:
-        return cupy.cuda.Device(self.device.id)  # type: ignore[no-any-return]
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.device.id), cupyx.errstate(linalg="ignore"):
+            yield
+
+    # CuPy's bfloat16 is ml_dtypes', which NumPy's tests of a type do not know.
+
+    def is_floating(self, array: Native) -> bool:
+        return bool(array.dtype.kind == "f" or array.dtype.name == "bfloat16")
+
+    def float_type(self, array: Native) -> DType:
+        return self.single if self.is_floating(array) and array.itemsize <= 4 else self.wide
+
+    def check_type(self, array: Native, name: str) -> None:
+        if array.dtype.kind == "c":
+            raise dtype_error(name, array.dtype)
+
+    def export(self, array: Native) -> Native:
+        return self.copy(array, self.single) if array.dtype.name == "bfloat16" else array
+
+    def from_host(self, array: Native) -> Native:
+        with self.guard():
+            return super().from_host(array)
 
     def memory(self) -> int:
         return int(self.device.mem_info[1])
@@ -32,10 +56,10 @@ class CupyBackend(DeviceBackend):
         return int(self.device.mem_info[0])
 
     def subtract_into(self, out: Native, a: Native, shift: Native) -> None:
-        cupy.subtract(a if self.is_floating(a) else self.cast(a, shift.dtype), shift, out=out)
+        cupy.subtract(a if a.dtype.kind == "f" else self.cast(a, shift.dtype), shift, out=out)
 
     def to_host(self, array: Native) -> Native:
-        return array.get()
+        return self.export(array).get()
 
     def segment_sum(self, a: Native, codes: Native, size: int) -> Native:
         *batch, _, columns = a.shape

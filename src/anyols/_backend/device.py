@@ -58,7 +58,7 @@ class DeviceBackend(Backend):
             self.subtract_into(
                 out, self.xp.broadcast_to(a, out.shape), self.cast(shift, self.wider(dtype, shift.dtype))
             )
-        if factors is not None:
+        if factors is not None and factors is not used:
             whole *= self.cast(factors, dtype)
         return JoinedPanel(self, whole if used is None else self.xp.where(used, whole, 0.0), lead, lead + p)
 
@@ -80,15 +80,17 @@ class DeviceBackend(Backend):
         xp, m = self.xp, a.shape[-1]
         if not self.is_accelerator() or math.prod(a.shape[:-2]) <= 1 + m // 8:
             return super().triangulate(a, b)
-        rest = self.copy(self.join(a, b, axis=-1), a.dtype)
+        both = self.join(a, b, axis=-1)
+        sizes = self.clip(self.norms(both), tiny := 2.0 ** -self.max_exponent[self.wide])
+        rest = both / sizes  # so that no square overflows
         upper: Native = self.full((*rest.shape[:-2], m, rest.shape[-1]), 0.0)
         for j in range(m):
-            column, rest = rest[..., :1], rest[..., 1:]
-            upper[..., j : j + 1, j : j + 1] = norm = self.norms(column)
-            q = column / xp.where(norm > 0, norm, 1.0)
-            upper[..., j : j + 1, j + 1 :] = row = self.cross(q, rest)
-            rest = self.less_product(rest, q, row)
-        return upper[..., :m], upper[..., m:], self.norms(rest)
+            sums = self.cross(column := rest[..., :1], rest)
+            square = self.clip(sums[..., :1], tiny)
+            upper[..., j : j + 1, j:] = sums / xp.sqrt(square)
+            rest = self.less_product(rest[..., 1:], column, sums[..., 1:] / square)
+        upper *= sizes
+        return upper[..., :m], upper[..., m:], self.norms(rest) * sizes[..., m:]
 
     def less_product(self, a: Native, column: Array, row: Array) -> Native:
         """a − column·row, in a's memory."""

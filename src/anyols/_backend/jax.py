@@ -11,10 +11,11 @@ import jax
 import jax.numpy as xp
 import numpy as np
 
+from anyols import _tuning
 from anyols._backend.numpy import NUMPY
 from anyols._backend.portable import THIRD_ORDER, Backend
-from anyols._backend.tasks import PYTREES, Task
-from anyols._backend.types import Native
+from anyols._backend.tasks import PYTREES, Attempt, Task
+from anyols._backend.types import DType, Native
 
 for kind in PYTREES:
     jax.tree_util.register_pytree_node(
@@ -24,6 +25,8 @@ for kind in PYTREES:
 
 class JaxBackend(Backend):
     """New arrays are not committed to a device, so JAX moves them to the data."""
+
+    compiles = True
 
     def __init__(self, readable: bool = True, traced: bool = False) -> None:
         dtypes = tuple(map(jax.dtypes.canonicalize_dtype, (np.float32, np.float64, np.int64)))
@@ -72,33 +75,75 @@ class JaxBackend(Backend):
         if self.readable:
             return Backend.call(JaxBackend(), task, detached, options)
 
-        # A trace cannot branch on values, so the task runs on the host when the compiled code does.
-        inputs = [None if a is None else self.export(a) for a in detached]
-        kinds, specs = [None if a is None else a.dtype for a in inputs], task.specs(self, inputs, options)
+        return _staged(task, detached, tuple(options))
 
-        def on_host(*arrays: Native) -> list[Native]:
-            views: list[Native] = [None if a is None else np.asarray(a) for a in arrays]
-            for i, kind in enumerate(kinds):
-                if _is_long(kind):
-                    views[i] = views[i].view(kind)[..., 0]
-            shapes = [shape for shape, _ in task.specs(NUMPY, views, options)]  # vmap may have added axes
-            found: list[Native] = task.run(NUMPY, views, options)
-            results = zip(found, shapes, specs, strict=True)
-            with np.errstate(over="ignore"):
-                full = [np.broadcast_to(a, shape).astype(kind, order="C") for a, shape, (_, kind) in results]
-            return [a[..., None].view(np.uint32) if _is_long(a.dtype) else a for a in full]
+    def attempt(self, task: Task, arrays: Sequence[Native], options: Sequence[int]) -> list[Native] | None:
+        found = _attempt(task, list(arrays), tuple(options))
+        return found[1] if found is not None and found[0] else None
 
-        recast = jax.lax.bitcast_convert_type
-        words = [recast(a, np.uint32) if _is_long(kind) else a for a, kind in zip(inputs, kinds, strict=True)]
-        outputs = [
-            jax.ShapeDtypeStruct(*(((*shape, 2), np.uint32) if _is_long(kind) else (shape, kind)))
-            for shape, kind in specs
-        ]
-        results = jax.pure_callback(on_host, outputs, *words, vmap_method="expand_dims")
-        return [recast(a, kind) if _is_long(kind) else a for a, (_, kind) in zip(results, specs, strict=True)]
+    def product_type(self, dtype: DType, flops: float) -> DType:
+        return dtype if flops > _tuning.SMALL_DEVICE_PRODUCT else self.wide
+
+    def invert_upper(self, upper: Native) -> Native:
+        identity = xp.broadcast_to(self.eye(upper.shape[-1]), upper.shape)
+        return jax.lax.linalg.triangular_solve(upper, identity, left_side=True)
 
     def guard(self) -> AbstractContextManager[Any]:
         return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]
+
+
+@partial(jax.jit, static_argnums=(0, 2))
+def _attempt(task: Task, arrays: Sequence[Native], options: Sequence[int]) -> Attempt | None:
+    return task.attempt(JaxBackend(readable=False, traced=True), arrays, options)
+
+
+def _staged(task: Task, arrays: Sequence[Native], options: Sequence[int]) -> list[Native]:
+    """A trace cannot branch on values. So it holds the task's attempt, and only if that fails calls back."""
+
+    @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
+    def run(arrays: Sequence[Native]) -> list[Native]:
+        if (found := _attempt(task, arrays, options)) is None:
+            return _call_back(task, arrays, options)
+        results = [
+            xp.broadcast_to(xp.asarray(0 if a is None else a, dtype), shape)
+            for a, (shape, dtype) in zip(found[1], task.specs(JaxBackend(), arrays, options), strict=True)
+        ]
+        return list(jax.lax.cond(found[0], lambda: results, lambda: _call_back(task, arrays, options)))
+
+    @run.def_vmap  # type: ignore[untyped-decorator]
+    def as_one_batch(_: int, mapped: Sequence[Any], arrays: Sequence[Native]) -> tuple[Any, list[bool]]:
+        """Under vmap's own rule, a cond would always take both branches."""
+        pairs = zip(arrays, mapped[0], strict=True)
+        results = _staged(task, [a if a is None or is_mapped else a[None] for a, is_mapped in pairs], options)
+        return results, [True] * len(results)
+
+    return list(run(list(arrays)))
+
+
+def _call_back(task: Task, arrays: Sequence[Native], options: Sequence[int]) -> list[Native]:
+    """Run a task on the host, when the compiled code does."""
+    backend = JaxBackend()
+    inputs = [None if a is None else backend.export(a) for a in arrays]
+    kinds, specs = [None if a is None else a.dtype for a in inputs], task.specs(backend, inputs, options)
+
+    def on_host(*arrays: Native) -> list[Native]:
+        views: list[Native] = [None if a is None else np.asarray(a) for a in arrays]
+        for i, kind in enumerate(kinds):
+            if _is_long(kind):
+                views[i] = views[i].view(kind)[..., 0]
+        found: list[Native] = task.run(NUMPY, views, options)
+        with np.errstate(over="ignore"):
+            full = [a.astype(kind, order="C") for a, (_, kind) in zip(found, specs, strict=True)]
+        return [a[..., None].view(np.uint32) if _is_long(a.dtype) else a for a in full]
+
+    recast = jax.lax.bitcast_convert_type
+    words = [recast(a, np.uint32) if _is_long(kind) else a for a, kind in zip(inputs, kinds, strict=True)]
+    outputs = [
+        jax.ShapeDtypeStruct(*(((*shape, 2), np.uint32) if _is_long(kind) else (shape, kind)))
+        for shape, kind in specs
+    ]
+    results = jax.pure_callback(on_host, outputs, *words)
+    return [recast(a, kind) if _is_long(kind) else a for a, (_, kind) in zip(results, specs, strict=True)]
 
 
 @jax.custom_jvp  # type: ignore[untyped-decorator]

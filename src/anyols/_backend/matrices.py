@@ -64,7 +64,3 @@ class Matrices(Arithmetic):
     def add_diagonal(self, matrices: Array, values: Operand) -> Array:
         """Add a number or a row of values to the diagonal. The matrices may be overwritten."""
         return matrices + self.eye(matrices.shape[-1]) * values
-
-    def diagonal(self, matrices: Array) -> Array:
-        """The diagonal, as a row."""
-        return self.xp.linalg.diagonal(matrices)[..., None, :]

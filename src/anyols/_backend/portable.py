@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from anyols._backend.host import dtype_error, host_array
+from anyols._backend.host import dtype_error, has_long_integers, host_array
 from anyols._backend.matrices import Matrices
 from anyols._backend.tasks import Task
 from anyols._backend.types import Array, Native
@@ -51,6 +51,10 @@ class Backend(Matrices):
             return task.run(self, arrays, options)
         views = [None if a is None else self.to_host(a) for a in arrays]
         return [self.reclaim(result) for result in task.run(worker, views, options)]
+
+    def attempt(self, task: Task, arrays: Given, options: Sequence[int]) -> Given | None:
+        """For a backend that `compiles`: the results of a task's attempt, as one program, if they stand."""
+        raise NotImplementedError
 
     def with_derivatives(
         self,
@@ -110,6 +114,8 @@ class Backend(Matrices):
 
     def holds(self, array: Native) -> bool:
         """Whether a host array's integers can come here without being rounded."""
+        if hasattr(array, "parts") and array.dtype.kind == "f":  # a dataframe's columns
+            return not any(map(has_long_integers, array.parts))
         if array.dtype.kind not in "iu" or not array.size:
             return bool(array.itemsize <= 8)  # a longer float stands for long integers with gaps
         limits = self.xp.iinfo(self.integer)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from anyols._backend.types import Array, DType, Shape
 
 Spec = tuple[Shape, DType]
+Attempt = tuple[Array, list[Array | None]]
 
 TASKS: dict[str, "Task"] = {}
 # Classes that tracing libraries must learn to take apart. Each has `_flatten` and `_unflatten`.
@@ -16,13 +17,14 @@ class Task(NamedTuple):
     """A function of (backend, arrays, integer options) that needs real values, and its results' specs.
 
     The arrays, or Nones, have equally many axes, and the leading ones are a batch that broadcasts.
+    `attempt` needs no values. It gives whether its results stand, and those, with None for zeros; or None.
     """
 
     name: str
     run: Callable[[Any, Sequence[Any], Sequence[int]], list[Array]]
     specs: Callable[[Any, Sequence[Any], Sequence[int]], list[Spec]]
+    attempt: Callable[[Any, Sequence[Any], Sequence[int]], Attempt | None] = lambda *_: None
 
-    @staticmethod
-    def register(name: str, run: Callable[..., list[Array]], specs: Callable[..., list[Spec]]) -> "Task":
-        TASKS[name] = Task(name, run, specs)
-        return TASKS[name]
+    def registered(self) -> "Task":
+        TASKS[self.name] = self
+        return self

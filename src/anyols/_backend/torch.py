@@ -162,6 +162,9 @@ class TorchBackend(DeviceBackend):
     def less_product(self, a: Native, column: Native, row: Native) -> Native:
         return a.addcmul_(column, row, value=-1)
 
+    def take_rows(self, a: Native, index: Native) -> Native:
+        return a.index_select(-2, index)
+
     def segment_sum(self, a: Native, codes: Native, size: int) -> Native:
         return a.new_zeros((*a.shape[:-2], size, a.shape[-1])).scatter_add(-2, codes.expand(a.shape), a)
 

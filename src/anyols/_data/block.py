@@ -62,10 +62,14 @@ class Block(NamedTuple):
 
     def panel(self, frame: Frame, factors: Array | None) -> Panel:
         """factors · [1 | X − x_shift | y − y_shift], and zero in the rows that are not used."""
-        if factors is None and self.used is not None:
-            factors = self.backend.widened(self.used)
+        if self.used is not None and (factors is None or self._is_only_masked()):
+            factors = self.used
         X, y = (self.X, frame.x_shift), (self.y, frame.y_shift)
         return self.backend.panel(self.lead, X, y, frame.dtype, factors, self.used)
+
+    def _is_only_masked(self) -> bool:
+        given = (a for a in (self.weights, self.counts) if a is not None)
+        return self.unit is None and all(a.dtype == self.backend.xp.bool for a in given)
 
     def totals(self, sqrt_w: Array | None) -> tuple[Array, Array, Array | None]:
         """Σ w; the number of rows, with their counts; and `log_weight`."""

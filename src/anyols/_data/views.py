@@ -1,11 +1,14 @@
 """Sources that stand on another."""
 
 import copy
+import math
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
+from anyols import _tuning
 from anyols._backend import Array, Backend
 from anyols._data.block import Block
+from anyols._data.partition import Partition
 from anyols._data.records import Record, axes, each
 from anyols._data.source import Dense, Source, Storage
 
@@ -57,11 +60,31 @@ class Offloaded(View):
         )
 
     def block(self, rows: slice | Array | None = None) -> Block:
-        device = self.backend
-        host = self.inner.backend
-        index = rows if rows is None or isinstance(rows, slice) else host.from_host(device.to_host(rows))
-        _, lead, *arrays = self.inner.block(index)
-        return Block(device, lead, *each(lambda a: device.from_host(host.to_host(a)), arrays))  # type: ignore[arg-type]
+        host, device = self.inner.backend, self.backend
+        if not (rows is None or isinstance(rows, slice)):
+            return self._sent(host.from_host(device.to_host(rows)))
+        # Read-only or strided rows and dataframes are copied on the way, so send only a few at a time.
+        wanted = range(self.n)[rows or slice(None)]
+        step = max(1, _tuning.MOST_BLOCK // max(1, 8 * math.prod(self.batch) * (self.m + self.k)))
+        if len(wanted) <= step:
+            return self._sent(rows)
+        whole: list[Any] = []
+        for span in Partition.by(step, len(wanted)).spans:
+            part = self._sent(slice(wanted[span].start, wanted[span].stop, wanted.step))[2:]
+            whole = whole or each(lambda a: self._room_for(a, len(wanted)), list(part))
+            for array, values in zip(whole, part, strict=True):
+                if array is not None:
+                    array[..., span, :] = values
+        return Block(device, self.lead, *whole)
+
+    def _sent(self, rows: slice | Array | None) -> Block:
+        host, device = self.inner.backend, self.backend
+        arrays: list[Any] = list(self.inner.block(rows)[2:])
+        return Block(device, self.lead, *each(lambda a: device.from_host(host.to_host(a)), arrays))
+
+    def _room_for(self, like: Array, rows: int) -> Array:
+        shape = (*like.shape[:-2], rows, like.shape[-1])
+        return self.backend.xp.empty(shape, dtype=like.dtype, device=self.backend.device)
 
     def storage(self) -> Storage:
         eps, rounded, *_ = self.inner.storage()

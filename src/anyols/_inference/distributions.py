@@ -63,4 +63,4 @@ def _specs(backend: Backend, arrays: Sequence[Array], options: Sequence[int]) ->
     return [(tuple(next((n for n in axis if n != 1), 1) for axis in lengths), backend.wide)]
 
 
-_EVALUATE = Task.register("distribution", _run, _specs)
+_EVALUATE = Task("distribution", _run, _specs).registered()

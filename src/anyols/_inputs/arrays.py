@@ -35,7 +35,7 @@ def read_columns(value: Any, name: str, wanted: Names, whole: bool) -> tuple[Any
         return value, None
     table = frames.selected(table, wanted, name) if wanted else table
     numbers = frames.numbers(table, name)
-    return _whole(numbers) if whole else numbers, frames.names_of(table)
+    return in_one_array(numbers) if whole else numbers, frames.names_of(table)
 
 
 def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[str, Array]]:
@@ -45,7 +45,7 @@ def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[s
     for name, value in given.items():
         if home is not NUMPY:
             value = home.staged(value, name)
-            if isinstance(value, (np.ndarray, Columns)) and not home.holds(_whole(value)):
+            if isinstance(value, (np.ndarray, Columns)) and not home.holds(in_one_array(value)):
                 long[name] = value
         moved[name] = home.adopt(value, name)
     if not long:
@@ -54,7 +54,7 @@ def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[s
     if not (state.tracked or state.traced):
         return NUMPY, {name: long[name] if name in long else home.to_host(a) for name, a in moved.items()}
     for name, array in long.items():
-        if not _survives_rounding(home, _whole(array)):
+        if not _survives_rounding(home, in_one_array(array)):
             raise ValueError(
                 f"{name} holds integers that are too long for this device, and rounding them would lose "
                 "their differences. Subtract an offset first, or in JAX enable x64."
@@ -62,7 +62,8 @@ def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[s
     return home, moved
 
 
-def _whole(array: Any) -> Any:
+def in_one_array(array: Any) -> Any:
+    """A dataframe's columns put together, in a type that rounds none of them."""
     return array.exact() if type(array) is Columns else array
 
 

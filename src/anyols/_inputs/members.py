@@ -4,7 +4,7 @@ from typing import Any
 
 from anyols._backend import NUMPY, Array, Backend, Native, backend_of, is_host_data
 from anyols._inputs.arrays import read_array
-from anyols._inputs.labels import group_codes, host_codes, places_among
+from anyols._inputs.labels import group_codes, host_codes, is_list_of_columns, places_among
 from anyols._inputs.layout import Layout
 from anyols._solve.solution import Solution
 
@@ -45,7 +45,8 @@ def read_members(
 
 def _codes(member: Any, known: Native) -> tuple[Native, Native]:
     """Where the groups' labels are tuples, a tuple is one label for all rows."""
-    if isinstance(member, tuple) and isinstance(known[0], tuple) and not isinstance(member[0], tuple):
+    is_one = isinstance(member, tuple) and not (isinstance(member[0], tuple) or is_list_of_columns(member))
+    if is_one and isinstance(known[0], tuple):
         codes, distinct = host_codes([member])
         return codes.reshape(()), distinct
     return group_codes(member)

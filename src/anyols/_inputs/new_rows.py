@@ -93,6 +93,8 @@ def read_new_rows(
         if own.has_float64 and not backend.has_float64:
             found = for_single(own, found)
         found = found.map(lambda a: backend.adopt(a, "The fit") if backend is home else own.to_host(a))
+        if not own.has_float64 and backend is not home:
+            _check_level(found)
     if layout.members or member is not None:
         source, found = _by_member(source, found, layout, member)
     if backend is not NUMPY:
@@ -122,6 +124,17 @@ def _checked_y(y: Array, targets: int | None, n: int) -> Array:
             f"y has shape {tuple(y.shape)}, but this fit predicts shape {expected}. Give y that shape."
         )
     return y
+
+
+def _check_level(found: Solution) -> None:
+    """Long integers stay whole on the host, but a fit in float32 holds their mean to only 14 digits."""
+    with NUMPY.guard():
+        level, spread = found.coef[..., : found.lead, :], (found.rss / (1 - found.r2) / found.weight) ** 0.5
+        if NUMPY.any(abs(level) > 1e3 * spread):
+            raise ValueError(
+                "The fit was on integers that vary too little beside their size for this device to predict "
+                "them. Subtract an offset before fitting, or in JAX enable x64."
+            )
 
 
 def _by_member(source: Dense, found: Solution, layout: Layout, member: Any) -> tuple[Dense, Solution]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 
 from anyols._backend import Array, Backend
@@ -40,15 +41,14 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
     lost = ~found.estimable & (found.nobs > 0) & (found.rank < p)
     if ridge is not None:
         lost = lost & ((ridge[..., None] if layout.separate else ridge) == 0)
-    if not backend.any(lost):
+    batched, flags = lost.ndim > 2, xp.reshape(lost, (math.prod(lost.shape[:-2]), p))
+    columns = backend.to_host(xp.any(flags, axis=0)).nonzero()[0].tolist()
+    if not columns:
         return
-    batched, lost = lost.ndim > 2, xp.reshape(lost, (-1, p))
-    columns = xp.nonzero(xp.any(lost, axis=0))[0]
-    first = (int(columns[i]) for i in range(min(10, columns.shape[0])))
-    names = listed([layout.name(j) for j in first], columns.shape[0])
+    names = listed([layout.name(j) for j in columns[:10]], len(columns))
     if batched:
-        affected = xp.nonzero(xp.any(lost, axis=1))[0].shape[0]
-        where = f"in {affected:,} of {lost.shape[0]:,} {'fits' if layout.separate else 'members'}"
+        affected = xp.nonzero(xp.any(flags, axis=1))[0].shape[0]
+        where = f"in {affected:,} of {flags.shape[0]:,} {'fits' if layout.separate else 'members'}"
     else:
         where = f"(rank {int(found.rank[0, 0]) + layout.lead} for {p + layout.lead} parameters)"
     message = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from anyols._autodiff.tracking import Later, completed
-from anyols._backend import PYTREES, Array, Backend, Native, Shape, backend_of
+from anyols._backend import PYTREES, Array, Backend, Native, Shape, backend_of, on_its_gpu
 from anyols._inference.variances import condition_number
 from anyols._inputs.new_rows import read_new_rows
 from anyols._results import files, predict, storage
@@ -87,6 +87,7 @@ class Fit(storage.Held):
         return self._shaped(self._solution.nobs)
 
     @property
+    @on_its_gpu
     def rank(self) -> Native:
         """The rank of the design, counting the intercept, (..., [k])."""
         found = self._solution
@@ -94,6 +95,7 @@ class Fit(storage.Held):
         return self._shaped(self._backend.cast(rank, found.rank.dtype))
 
     @property
+    @on_its_gpu
     def df_resid(self) -> Native:
         """The residual degrees of freedom, (..., [k])."""
         return self.nobs - self.rank
@@ -121,6 +123,7 @@ class Fit(storage.Held):
         labels = self._layout.members.labels if self._layout.members else None
         return None if labels is None else backend_of(labels).copy(labels, labels.dtype)
 
+    @on_its_gpu
     def predict(self, X: Any, *, member: Any = None) -> Native:
         """The fitted values for new rows.
 
@@ -151,6 +154,7 @@ class Fit(storage.Held):
         new = read_new_rows(self._line, self._layout, X, member=member)
         return new.result(predict.predictions(new))
 
+    @on_its_gpu
     def residuals(self, X: Any, y: Any = None, *, member: Any = None) -> Native:
         """y less the fitted values for X.
 
@@ -179,6 +183,7 @@ class Fit(storage.Held):
         new = read_new_rows(self._line, self._layout, X, y, missing="drop", member=member)
         return new.result(predict.residuals(new, new.laid_out.replace(drop=False)))
 
+    @on_its_gpu
     def evaluate(
         self,
         X: Any,
@@ -215,6 +220,7 @@ class Fit(storage.Held):
         new = read_new_rows(self._line, self._layout, X, y, weights=weights, counts=counts, missing=missing)
         return Evaluation(*(new.result(score, per_row=False) for score in predict.scores(new)))
 
+    @on_its_gpu
     def summary(self) -> Summary:
         """Standard errors, tests and intervals, with the covariance that `fit` was given.
 
@@ -304,7 +310,8 @@ class Fit(storage.Held):
     @property
     def _line(self) -> Solution:
         """All that predictions need."""
-        return Solution(self._solution.coef, self._solution.x_shift, self._solution.y_shift)
+        found = self._solution
+        return Solution(found.coef, found.x_shift, found.y_shift) if self._backend.has_float64 else found
 
     def _at_zero(self, backend: Backend) -> Array:
         found, lead = self._solution, self._layout.lead

@@ -26,6 +26,10 @@ class Held:
     _solution: Solution
     _layout: Layout
 
+    @property
+    def _resident(self) -> Array:
+        return self._solution.coef
+
     def _complete(self) -> Solution:
         """The solution, with all its derivatives."""
         return self._solution

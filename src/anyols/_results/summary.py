@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from anyols._backend import PYTREES, Array, Backend, Native, Operand, Shape, backend_of
+from anyols._backend import PYTREES, Array, Backend, Native, Operand, Shape, backend_of, on_its_gpu
 from anyols._data.records import leaves, of_targets
 from anyols._errors import InferenceWarning, warn
 from anyols._inference.distributions import quantile, tail
@@ -286,6 +286,7 @@ class Summary(Held):
             tails = (self._floats(tail(backend, root, count, model.df, log), known) for log in (False, True))
             return WaldTest(self._floats(root * root, known), self._integers(count), self.df, *tails)
 
+    @on_its_gpu
     def predict_interval(
         self,
         X: Any,
@@ -335,6 +336,7 @@ class Summary(Held):
         self._warn(doubtful, "some predictions")
         return new.result(lower), new.result(upper)
 
+    @on_its_gpu
     def to_frame(self) -> Any:
         """The table's numbers, for pandas.
 
@@ -376,9 +378,11 @@ class Summary(Held):
 
     __iter__ = None  # Python would otherwise iterate by index, and find nothing in a single regression
 
+    @on_its_gpu
     def __repr__(self) -> str:
         return table.text(self)
 
+    @on_its_gpu
     def _repr_html_(self) -> str:
         return table.html(self)
 

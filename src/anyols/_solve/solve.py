@@ -21,16 +21,23 @@ from anyols._solve.wide import wide_front
 
 
 def solve(source: Source, ridge: Array | None = None, tangent: bool = False) -> Solution:
-    """Fit every member and target. `ridge` is None or (..., 1, 1). Raises BadValues for those."""
+    """Fit every member and target. `ridge` is None or (..., 1, 1). Raises BadValues for those.
+
+    Where values cannot be read there is only the front path, and `failed` marks the rest.
+    """
     if source.n == 0:
         source = source.with_one_idle_row()
-    # Counts can leave degrees of freedom, and inference then needs the W that the wide front never forms.
-    if source.n < source.m and (source.n == source.lead or (source.repeats and ridge is None)):
+    if not has_front(source, ridge):
         return in_pieces(partial(refined, tangent=tangent), source, ridge)
     found = in_pieces(partial(_attempt, source, tangent), source, ridge)
     if found.failed is None:
         return found
     return _escalated(found, partial(refined, tangent=tangent), source, ridge)
+
+
+def has_front(source: Source, ridge: Array | None) -> bool:
+    """Counts can leave degrees of freedom, and inference then needs the W that the wide front never forms."""
+    return source.n >= source.m or not (source.n == source.lead or (source.repeats and ridge is None))
 
 
 def _attempt(whole: Source, tangent: bool, source: Source, ridge: Array | None) -> Solution:
@@ -60,7 +67,7 @@ def _escalated(
     found: Solution, task: Callable[..., Solution], source: Source, *given: Any, leave: float = 0
 ) -> Solution:
     """Solve the failed members again by `task(source, *given)`, unless they are at most the share `leave`."""
-    if found.failed is None:
+    if found.failed is None or not source.backend.readable:
         return found
     backend, xp, members = source.backend, source.backend.xp, math.prod(source.batch)
     if members == 1 and not backend.waits:  # then `failed` is there only if it is so
