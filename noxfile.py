@@ -1,7 +1,11 @@
 """Every check. Plain `nox` runs all that this machine can, except the benchmarks."""
 
+import os
 import shutil
 import subprocess
+import tempfile
+import venv
+from functools import partial
 from pathlib import Path
 
 import nox
@@ -11,6 +15,10 @@ nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).resolve().parent
 TORCH = "torch==2.13.0"
+# pip compiles nothing, so Python must be free to cache the few modules that it imports.
+CACHED = {"PYTHONDONTWRITEBYTECODE": None}
+LEAN = CACHED | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the test workers share the cores
+DOCS = CACHED | {"MPLBACKEND": "agg"}
 PEERS = [
     "formulaic",
     "pyarrow",
@@ -23,74 +31,104 @@ PEERS = [
 ]
 
 
-def run_tests(session, backend, *packages):
-    session.install("-e", ".[test]", *packages)
-    # These spend their time on one core, compiling or in Python.
-    workers = ["-n", "2", "--dist", "worksteal"] if backend in ("jax", "array-api-strict") else []
-    session.run("pytest", "-q", "--backend", backend, *workers, *session.posargs)
+def shared(session, name, *packages):
+    """Install into an environment that several sessions share, and give a function that runs its Python."""
+    home = ROOT / ".nox" / name
+    python = partial(
+        session.run, home / ("Scripts" if os.name == "nt" else "bin") / "python", external=True, env=LEAN
+    )
+    if not (home / "ready").exists():
+        venv.create(home, clear=True, with_pip=True, symlinks=os.name != "nt")
+        (home / "ready").touch()
+    python("-m", "pip", "install", "--no-compile", *packages, silent=True)
+    return python
 
 
-@nox.session
+def run_tests(session, environment, backend, *packages):
+    python = shared(session, environment, "-e", ".[test]", *packages)
+    python("-m", "pytest", "--backend", backend, "-n", "2", "--dist", "worksteal", *session.posargs)
+
+
+def has_gpu():
+    return (
+        shutil.which("nvidia-smi")
+        and not subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode
+    )
+
+
+@nox.session(python=False)
 def lint(session):
     """Check the style of all code."""
-    session.install("ruff==0.17.8")
-    session.run("ruff", "check", ".")
-    session.run("ruff", "format", "--check", ".")
+    python = shared(session, "plain", "ruff==0.17.8")
+    python("-m", "ruff", "check", ".")
+    python("-m", "ruff", "format", "--check", ".")
 
 
-@nox.session
+@nox.session(python=False)
 def types(session):
     """Check the source's type annotations."""
-    session.install("-e", ".", "mypy==2.5.0")
-    session.run("mypy")
+    shared(session, "plain", "-e", ".", "mypy==2.5.0")("-m", "mypy")
 
 
-@nox.session
+@nox.session(python=False)
 def numpy(session):
-    """Run the tests on NumPy."""
-    run_tests(
-        session, "numpy", "dask[array,dataframe,distributed]", "formulaic", "polars", "pyarrow", "xarray"
-    )
+    """Run the tests on NumPy, with neither PyTorch nor JAX installed."""
+    packages = "dask[array,dataframe,distributed]", "formulaic", "polars", "pyarrow", "xarray"
+    run_tests(session, "plain", "numpy", *packages)
 
 
-@nox.session
-def torch(session):
-    """Run the tests on PyTorch."""
-    run_tests(session, "torch", TORCH)
+@nox.session(python=False)
+def cupy(session):
+    """Run the tests on CuPy if there is an NVIDIA GPU, and otherwise on its stand-in."""
+    if has_gpu():
+        run_tests(session, "cuda", "cupy", "-e", ".[cupy]")
+    else:
+        run_tests(session, "plain", "cupy")
 
 
-@nox.session
-def jax(session):
-    """Run the tests on JAX, with and without float64."""
-    run_tests(session, "jax", "jax>=0.10")
-
-
-@nox.session(name="array-api-strict")
+@nox.session(name="array-api-strict", python=False)
 def array_api_strict(session):
-    """Run the tests on the Array API's reference library, on three of its devices."""
-    run_tests(session, "array-api-strict", "array-api-strict>=2.6")
+    """Run the tests on the Array API's reference library, with and without float64."""
+    run_tests(session, "plain", "array-api-strict", "array-api-strict>=2.6")
 
 
-@nox.session
+@nox.session(python=False)
+def torch(session):
+    """Run the tests on PyTorch: on the CPU, and on a stand-in device with and without float64."""
+    run_tests(session, "autodiff", "torch", TORCH)
+
+
+@nox.session(python=False)
+def jax(session):
+    """Run the tests on JAX, with and without float64, and some without the shortcut through NumPy."""
+    run_tests(session, "autodiff", "jax", "jax>=0.10")
+
+
+@nox.session(python=False)
 def gpu(session):
-    """Run the tests on CuPy and on CUDA tensors, if there is an NVIDIA GPU."""
-    if not shutil.which("nvidia-smi") or subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode:
+    """Run the tests on CUDA tensors, if there is an NVIDIA GPU."""
+    if not has_gpu():
         session.skip("these need an NVIDIA GPU, and nvidia-smi shows none")
-    session.install("-e", ".[test]", "cupy-cuda12x[ctk]>=14", TORCH)
-    session.run("pytest", "-q", "--backend", "cupy", "--backend", "cuda", *session.posargs)
+    run_tests(session, "cuda", "cuda", TORCH)
 
 
-@nox.session
+@nox.session(name="oldest-torch", default=False, venv_backend="micromamba", python="3.11")
+def oldest_torch(session):
+    """Run the tests on the oldest PyTorch that is supported. It needs micromamba."""
+    session.conda_install("pytorch-cpu=2.6", channel="conda-forge")
+    session.install("-e", ".[test]")
+    session.run("pytest", "--backend", "torch", "-n", "2", "--dist", "worksteal", *session.posargs, env=LEAN)
+
+
+@nox.session(python=False)
 def docs(session):
     """Run the code in the README, the docs and the examples."""
-    session.install(
-        "-e", ".[examples,formula]", TORCH, "jax>=0.10", "polars", "dask[array,distributed]", "transformers"
-    )
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    session.run("python", "tests/run_docs.py", *map(str, pages))
-    session.chdir(session.create_tmp())
-    for script in sorted((ROOT / "examples").glob("*.py")):
-        session.run("python", str(script), env={"MPLBACKEND": "agg"})
+    packages = TORCH, "jax>=0.10", "polars", "dask[array,distributed]", "transformers"
+    python = shared(session, "autodiff", "-e", ".[examples,formula]", *packages)
+    python("tests/run_docs.py", ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), env=DOCS)
+    with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+        for script in sorted((ROOT / "examples").glob("*.py")):
+            python(script, env=DOCS)
 
 
 @nox.session(reuse_venv=False)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import array_api_compat as compat
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import standins
 
@@ -22,9 +23,12 @@ BACKENDS = {
 
 # These places repeat much of the others' work, so they run only the files that test what is special to them.
 ONLY_IN = {
-    "torch-native": {"test_backends", "test_devices", "test_transforms"},
+    "torch-native": {"test_backends", "test_devices", "test_torch"},
     "jax-device": {"test_backends", "test_result", "test_values"},
 }
+
+# The library uses as many threads as BLAS may. These files get two, whatever the environment says.
+ABOUT_THREADS = {"test_resources", "test_routes", "test_threads"}
 
 
 def pytest_addoption(parser):
@@ -70,6 +74,24 @@ def pytest_generate_tests(metafunc):
         file = metafunc.definition.path.stem
         places = [place for name in chosen(metafunc.config) for place in BACKENDS[name][1]]
         metafunc.parametrize("xp", [p for p in places if file in ONLY_IN.get(p, [file])], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test without `xp` is the same for every library, so it runs with NumPy's."""
+    if "numpy" not in chosen(config):
+        config.hook.pytest_deselected(items=[item for item in items if "xp" not in item.fixturenames])
+        items[:] = [item for item in items if "xp" in item.fixturenames]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def threads(request):
+    with ExitStack() as stack:
+        if request.path.stem in ABOUT_THREADS:
+            stack.enter_context(threadpool_limits(2, "blas"))
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # for the programs that they start
+                patch.setenv(name, "2")
+        yield
 
 
 class Place:
@@ -125,6 +147,10 @@ class Place:
     def need_float64(self):
         if not self.has_float64:
             pytest.skip("the data does not fit in float32")
+
+    def need_real_device(self, feature):
+        if self.is_stand_in:
+            pytest.skip(f"the stand-in has no {feature}")
 
 
 def treat_card_as_mps(monkeypatch):

@@ -83,7 +83,7 @@ def test_a_level_that_jumps_between_float32_chunks(xp):
 
 
 def test_half_precision_activations(xp, torch):
-    design = torch.tensor(np.tile(X, (200, 1)), dtype=torch.bfloat16, requires_grad=True)
+    design = xp.array(np.tile(X, (200, 1))).bfloat16().requires_grad_()
     acc = anyols.Accumulator()
     with torch.autocast("cpu"):
         for rows in (design, design.half()[:8]):

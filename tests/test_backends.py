@@ -57,6 +57,7 @@ def test_half_precision(xp, torch, kind):
 
 
 def test_autocast_costs_no_accuracy(xp, torch):
+    xp.need_real_device("autocast")
     design, target = xp.array(X * 1.001, "float32"), xp.array(y, "float32")
     with torch.autocast(xp.device.type, torch.bfloat16):
         fit = anyols.fit(design, target)
@@ -79,6 +80,7 @@ def test_reduced_matmul_precision_costs_no_accuracy(xp, torch):
 
 
 def test_sparse_tensor(xp, torch):
+    xp.need_real_device("sparse tensors")
     with pytest.raises(TypeError, match=r"X is sparse.*to_dense"):
         anyols.fit(xp.array(X).to_sparse(), xp.array(y))
 

@@ -1,12 +1,17 @@
 """What matters on a GPU, checked on any device."""
 
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import anyols
+import standins
 from anyols._backend import backend_of
 from designs import X, columns, conditioned, y
 
@@ -56,7 +61,8 @@ def test_two_reads_and_no_copy_of_x(xp, dtype, watch, shape, option):
     options = {"weights": {"weights": xp.array(1 + rng.random(shape[:-1]))}, "ridge": {"ridge": 1.0}}
     seen = watch(lambda: anyols.fit(*arrays, **options.get(option, {})).coef)
     assert seen.reads <= 2
-    assert seen.largest < math.prod(shape) / 2 or math.prod(shape) < 2e6
+    if xp.device.type == "cpu":  # a GPU's blocks are larger than these arrays
+        assert seen.largest < math.prod(shape) / 2 or math.prod(shape) < 2e6
 
 
 def test_no_devices_are_mixed(xp, torch):
@@ -88,12 +94,12 @@ def card(request, xp, monkeypatch):
     monkeypatch.setattr(kind, "from_host", lambda self, a: sent.append(a.size) or from_host(self, a))
     if request.param == "in blocks":
         monkeypatch.setattr(kind, "memory", lambda self: 0)
+        monkeypatch.setattr(kind, "free_memory", lambda self: 0, raising=False)
+        monkeypatch.setattr("anyols._tuning.LEAST_DEVICE_BLOCK", 2**22)
     return sent if request.param == "in blocks" else []
 
 
 def test_compute_on(xp, card):
-    if xp.name == "numpy-portable":
-        pytest.skip("it is the host too")
     rng = np.random.default_rng(0)
     design, labels = conditioned(rng, 300_000, 4, 1e5) + 10, rng.integers(0, 20, 300_000)
     targets = columns(design.sum(axis=1), np.where(labels == 3, np.nan, design[:, 0])) + rng.random(
@@ -129,3 +135,43 @@ def test_compute_on_without_a_gpu(monkeypatch):
         anyols.fit(X, y, compute_on="cuda:99")
     with pytest.raises(ValueError, match='None, "auto", "cuda"'):
         anyols.fit(X, y, compute_on="gpu")
+
+
+def output_beside(tmp_path, libraries, compute_on):
+    """What a fit prints or raises, where these sources take the place of the libraries."""
+    for name, source in libraries.items():
+        (tmp_path / f"{name}.py").write_text(source)
+    program = f"""if True:
+        import anyols, anyols._inputs.compute_on as choice
+        from standins.count import counted
+        choice._outweighs_the_transfer = lambda X, y: True
+        with counted() as seen:
+            print(anyols.fit([0, 1, 2], [1, 3, 5], compute_on="{compute_on}").coef.round(6), seen.waits > 0)
+    """
+    path = [tmp_path, standins.HERE, standins.HERE.parent, Path(anyols.__file__).parents[1]]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment)
+    return (done.stdout or done.stderr).splitlines()[-1]
+
+
+BROKEN_TORCH = "raise OSError('libcudnn.so.9: cannot open shared object file')"
+CUPY_WITHOUT_TOOLKIT = """
+import contextlib, types
+runtime = types.SimpleNamespace(getDeviceCount=lambda: 1)
+cuda = types.SimpleNamespace(is_available=lambda: True, runtime=runtime, Device=contextlib.nullcontext)
+def ones(shape):
+    raise RuntimeError("failed to load libnvrtc.so.12")
+"""
+
+
+@pytest.mark.parametrize(
+    "cupy", ["raise ImportError('libcuda.so.1')", CUPY_WITHOUT_TOOLKIT], ids=["import", "use"]
+)
+def test_gpu_libraries_that_fail_to_load(tmp_path, cupy):
+    libraries = {"torch": BROKEN_TORCH, "cupy": cupy}
+    assert output_beside(tmp_path, libraries, "auto") == "[2.] False"
+    assert output_beside(tmp_path, libraries, "cuda").startswith("ImportError: cupy failed to load: ")
+
+
+def test_cupy_takes_over_from_a_pytorch_that_fails_to_load(tmp_path):
+    assert output_beside(tmp_path, {"torch": BROKEN_TORCH}, "auto") == "[2.] True"

@@ -33,6 +33,9 @@ def gradient(xp):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("intercept", [True, False])
 def test_gradcheck(xp, torch, name, intercept):
+    xp.need_float64()
+    if xp.is_stand_in and intercept != (NAMES.index(name) % 2 == 0):
+        pytest.skip("the stand-in is slow, so it takes each case once")
     function, *arguments = cases(xp.array)[name]
     function = functools.partial(function, intercept=intercept)
     arguments = [xp.array(a).requires_grad_() for a in arguments]

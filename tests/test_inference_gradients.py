@@ -38,6 +38,7 @@ def check_gradient(xp, kind, gradients):
 
 
 def gradcheck(xp, function, *arguments):
+    xp.need_float64()
     arguments, options = [xp.array(a).requires_grad_() for a in arguments], dict(rtol=1e-5, atol=1e-6)
     assert all(values.requires_grad for values in function(*arguments))
     xp.module.manual_seed(0)
@@ -93,7 +94,7 @@ def test_torch_func(xp, torch, kind):
     check_gradient(xp, kind, gradient(design, target, weights))
     targets = torch.stack([target, 2 * target])
     stderr = torch.func.vmap(lambda y: table(design, y, weights, kind)[1])(targets)
-    xp.close(stderr, np.outer([1, 2], table(*DATA, kind)[1]), 1e-10)
+    xp.close(stderr, np.outer([1, 2], table(*DATA, kind)[1]), 100 * xp.tolerance)
     gradients = torch.func.vmap(gradient, (None, 0, None))(design, targets, weights)
     check_gradient(xp, kind, [g[0] for g in gradients])
 
@@ -128,11 +129,12 @@ def test_jax_grad(xp, jax):
 @pytest.mark.parametrize("cov", ["classical", "HC3"])
 @pytest.mark.parametrize("chosen", [[0, 1], [0, 1, 0]])
 @pytest.mark.filterwarnings("ignore::anyols.RankWarning")
-def test_f_vif_and_likelihood_beside_an_exact_target(torch, cov, chosen):
-    data = torch.tensor(np.random.default_rng(0).standard_normal((14, 3)), requires_grad=True)
+def test_f_vif_and_likelihood_beside_an_exact_target(xp, torch, cov, chosen):
+    xp.need_float64()
+    data = xp.array(np.random.default_rng(0).standard_normal((14, 3))).requires_grad_()
 
     def results(data):
-        summary = anyols.fit(data[:, chosen], data[:, 2:] * torch.tensor([1, 0]), cov=cov).summary()
+        summary = anyols.fit(data[:, chosen], data[:, 2:] * xp.array([1, 0]), cov=cov).summary()
         return summary.f[0], summary.vif[1, 0], summary.aic[0]
 
     assert torch.autograd.gradcheck(results, [data])

@@ -229,8 +229,8 @@ LABEL_TYPES = {
     "strings": NAMED,
     "list of strings": NAMED.tolist(),
     "bytes": NAMED.astype("S"),
-    "dates": np.datetime64("2020-01-01") + LABELS[1],
-    "date objects": (np.datetime64("2020-01-01") + LABELS[1]).tolist(),
+    "dates": np.datetime64("2020-01-01") + LABELS[1].astype("timedelta64[D]"),
+    "date objects": (np.datetime64("2020-01-01") + LABELS[1].astype("timedelta64[D]")).tolist(),
     "mixed objects": np.array([int(code) if code % 2 else str(code + 1) for code in LABELS[1]], dtype=object),
 }
 

@@ -114,8 +114,9 @@ def test_singular_windows_warn_once(xp):
 
 
 def test_gradients(xp, torch):
+    xp.need_float64()
     design, target, _ = series(12)
-    given = [torch.tensor(a, requires_grad=True) for a in (design, target)]
+    given = [xp.array(a).requires_grad_() for a in (design, target)]
 
     def results(*arrays):
         fit = anyols.fit_rolling(*arrays, 6)

@@ -205,6 +205,7 @@ def test_bad_input():
 @targets
 @intercepts
 def test_tensors_stay_tensors(xp, torch, kind, y, intercept):
+    xp.need_float64()
     model = kind(fit_intercept=intercept).fit(xp.array(X[:30]), xp.array(y[:30]), xp.array(w[:30]))
     model = pickle.loads(pickle.dumps(model.partial_fit(xp.array(X[30:]), y[30:], w[30:])))
     expected = peer(model).fit(X, y, w)
@@ -226,7 +227,8 @@ def test_tensors_in_a_search_with_gradients_and_with_faults(xp, torch):
     def score(rows):
         return Ridge().fit(rows, designs.y).score(rows, designs.y)
 
-    assert torch.autograd.gradcheck(score, xp.array(designs.X).requires_grad_(), fast_mode=True)
+    if xp.has_float64:
+        assert torch.autograd.gradcheck(score, xp.array(designs.X).requires_grad_(), fast_mode=True)
     with pytest.raises(ValueError, match=r"must be \(n, p\)"):
         Ridge().fit(rows[None], values)
     with pytest.raises(ValueError, match="NaN"):

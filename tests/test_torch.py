@@ -21,6 +21,8 @@ def modules(torch):
 @pytest.mark.parametrize("kind", ["bfloat16", "float16", "float32"])
 @pytest.mark.parametrize("route", ["backward", "func", "compile"])
 def test_gradients_under_autocast(xp, torch, kind, route):
+    xp.need_real_device("autocast")
+
     def loss(y):
         return anyols.fit(design, y).predict(design[:1]).sum()
 
@@ -62,6 +64,7 @@ def test_backward_makes_nothing_larger_than_X(xp, torch):
 
 
 def test_no_gradient_means_no_graph(xp, torch):
+    xp.need_real_device("inference mode")
     design = xp.array(X).requires_grad_()
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
@@ -93,6 +96,7 @@ def test_ridge_head_learns_the_logarithm(xp, modules):
 
 @pytest.mark.parametrize("learn", [True, False])
 def test_ridge_head_survives_saving_moving_and_copying(xp, torch, modules, learn):
+    xp.need_real_device("compiler")
     head, loaded, file = (
         modules.RidgeHead(8, learn_ridge=learn),
         modules.RidgeHead(learn_ridge=learn),
@@ -118,7 +122,7 @@ def test_to_linear(xp, torch, modules):
     assert torch.equal(state, torch.get_rng_state())
     assert all(parameter.is_leaf and parameter.requires_grad for parameter in layer.parameters())
     xp.close(layer(xp.array([[1.0, 1]])), [[6, 12]])
-    xp.close(modules.to_linear(anyols.fit(X, y)).to(xp.device)(xp.array([[1.0, 1]])), [[6]])
+    xp.close(modules.to_linear(anyols.fit(X, y)).to(xp.device, layer.bias.dtype)(xp.array([[1.0, 1]])), [[6]])
     with pytest.raises(ValueError, match=r"batch of shape \(2,\)"):
         modules.to_linear(anyols.fit([X, X], y))
 

@@ -157,6 +157,13 @@ def test_the_first_fit_of_a_program_may_be_compiled(xp, torch, transforms):
     assert (finished.stdout, finished.stderr) == ("2.0\n", "")
 
 
+def test_cuda_graphs_leave_out_the_solve(xp, torch, transforms):
+    if not hasattr(torch.Tag, "cudagraph_unsafe"):
+        pytest.skip("this version of PyTorch has no such tag")
+    anyols.fit(xp.array(X), xp.array(y))  # which registers the operator
+    assert torch.Tag.cudagraph_unsafe in torch.ops.anyols.call.default.tags
+
+
 def test_jit_without_derivatives_makes_no_products(xp, jax):
     program = jax.jit(lambda X, y: anyols.fit(X, y).coef).lower(xp.array(X), xp.array(y)).compile().as_text()
     assert " dot(" not in program

@@ -163,3 +163,4 @@ for packet in (getattr(torch.ops.aten, name) for name in FACTORIES.split()):
     for op in (getattr(packet, overload) for overload in packet.overloads()):
         if any(argument.name == "device" for argument in op._schema.arguments):
             KERNELS.impl(op, partial(create, op), "PrivateUse1")
+KERNELS.impl("_efficientzerotensor", partial(create, torch.ops.aten.zeros.default), "PrivateUse1")

@@ -73,15 +73,35 @@ def backend_of(array: Any) -> Backend:
 
 
 def gpu_array(index: int | None) -> Array | None:
-    """An empty array on a CUDA device, the current one by default, from PyTorch or else CuPy."""
-    like: Array | None = None
-    if importlib.util.find_spec("torch"):
-        torch = importlib.import_module("torch")
-        if torch.cuda.is_available() and (index or 0) < torch.cuda.device_count():
-            like = torch.empty(0, device=torch.device("cuda", index))
-    if like is None and importlib.util.find_spec("cupy"):
-        cupy = importlib.import_module("cupy")
-        if cupy.cuda.is_available() and (index or 0) < cupy.cuda.runtime.getDeviceCount():
-            with cupy.cuda.Device(index):
-                like = cupy.empty(0)
+    """An empty array on a CUDA device, the current one by default, from PyTorch or else CuPy.
+
+    If neither gives one, and one of them failed to load, this raises an ImportError.
+    """
+    failure = None
+    for library, create in (("torch", _torch_array), ("cupy", _cupy_array)):
+        try:
+            if importlib.util.find_spec(library) and (like := create(index)) is not None:
+                backend_of(like)  # which imports more of the library
+                return like
+        except Exception as error:  # a missing driver or shared library comes as many types
+            failure = library, error
+    if failure:
+        raise ImportError(f"{failure[0]} failed to load: {failure[1]}") from failure[1]
+    return None
+
+
+def _torch_array(index: int | None) -> Array | None:
+    torch, like = importlib.import_module("torch"), None
+    if torch.cuda.is_available() and (index or 0) < torch.cuda.device_count():
+        like = torch.empty(0, device=torch.device("cuda", index))
+    return like
+
+
+def _cupy_array(index: int | None) -> Array | None:
+    cupy, like = importlib.import_module("cupy"), None
+    if cupy.cuda.is_available() and (index or 0) < cupy.cuda.runtime.getDeviceCount():
+        with cupy.cuda.Device(index):
+            one = cupy.ones((1, 1))
+            cupy.linalg.cholesky(one @ one)  # CuPy loads its compiler, cuBLAS and cuSOLVER on first use
+            like = cupy.empty(0)
     return like

@@ -67,7 +67,9 @@ def register(backend_on: Callable[[Any], Backend]) -> None:
         return results, [0] * len(results)
 
     schema = "(str name, Tensor[] tensors, int[] present, int[] options) -> Tensor[]"
-    operator = torch.library.custom_op("anyols::call", run, mutates_args=(), schema=schema)
+    # The solve reads values to choose its route, which a CUDA graph cannot record. PyTorch 2.8 has the tag.
+    tags = {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+    operator = torch.library.custom_op("anyols::call", run, mutates_args=(), schema=schema, **tags)
     operator.register_fake(empty)
     operator.register_vmap(batched)
     for kind in PYTREES:

@@ -25,7 +25,10 @@ def read_compute_on(compute_on: Any, source: Dense) -> Backend | None:
             and _outweighs_the_transfer(source.X, source.y)
             and home.gpu_index(source.X) is None
         )
-        like = _backend.gpu_array(None) if worthwhile else None
+        try:
+            like = _backend.gpu_array(None) if worthwhile else None
+        except ImportError:
+            return None
         return None if like is None else backend_of(like)
     if home.traced:
         raise ValueError(

@@ -2,7 +2,7 @@
 
 import numpy as _np
 from cupy import _core, cuda, fft, linalg
-from cupy._core import array, matmul, ndarray, ufunc
+from cupy._core import array, diagonal, matmul, ndarray, ufunc
 
 from standins import count as _count
 
@@ -20,7 +20,7 @@ _UFUNCS = """
     not_equal power remainder right_shift sign sqrt square subtract true_divide trunc
 """
 _REDUCTIONS = "all any argmax argmin max min prod sum"
-_VIEWS = "broadcast_to diagonal expand_dims flip moveaxis squeeze swapaxes transpose"
+_VIEWS = "broadcast_to expand_dims flip moveaxis squeeze swapaxes transpose"
 
 globals().update({name: getattr(_np, name) for name in _NUMPY_OWN.split()})
 for _names, _kind in ((_UFUNCS, ufunc), (_REDUCTIONS, _core.reduction), (_VIEWS, _core.view)):

@@ -143,6 +143,12 @@ def view(function):
     return lambda a, *args, **options: wrap(function(a._host, *args, **options), a._device)
 
 
+def diagonal(a, offset=0, axis1=0, axis2=1):
+    host = a._host.diagonal(offset, axis1, axis2)
+    host.flags.writeable = a.flags.writeable  # unlike NumPy's
+    return wrap(host, a._device)
+
+
 class ndarray:
     __module__ = "cupy"
     __array_ufunc__ = __hash__ = None
@@ -152,9 +158,7 @@ class ndarray:
         for name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "flags")
     )
     T, mT = property(view(np.transpose)), property(view(np.matrix_transpose))
-    diagonal, swapaxes, transpose = map(
-        view, (np.ndarray.diagonal, np.ndarray.swapaxes, np.ndarray.transpose)
-    )
+    diagonal, swapaxes, transpose = diagonal, view(np.ndarray.swapaxes), view(np.ndarray.transpose)
     sum, all, any, max, min = map(reduction, (np.sum, np.all, np.any, np.max, np.min))
 
     __add__, __radd__, __iadd__ = binary(np.add)
