@@ -50,10 +50,8 @@ def run_tests(session, environment, backend, *packages):
 
 
 def has_gpu():
-    return (
-        shutil.which("nvidia-smi")
-        and not subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode
-    )
+    smi = shutil.which("nvidia-smi")
+    return smi and subprocess.run([smi, "-L"], capture_output=True).returncode == 0
 
 
 @nox.session(python=False)

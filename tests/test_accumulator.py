@@ -90,7 +90,7 @@ def test_half_precision_activations(xp, torch):
             acc.update(rows, np.tile(y, 200)[: len(rows)].tolist())
         coef = acc.fit().coef
     assert (coef.dtype, coef.requires_grad) == (torch.float32, False)
-    xp.close(coef, [2, 3], 1e-6)
+    xp.close(coef, [2, 3], 1e-6 if xp.has_float64 else xp.tolerance)
 
 
 @pytest.mark.parametrize("repeats", [1, 200])

@@ -73,6 +73,6 @@ def test_bad_input(xp):
 
 
 def test_the_choice_survives_errors_too_small_for_float32(xp):
-    if xp.name == "strict-no_float64":
+    if xp.name in ("strict-no_float64", "torch-card_no_float64"):
         pytest.skip("there the errors are summed in float32 too")
     xp.close(anyols.ridge_cv(xp.array(X, "float32"), xp.array(y * 1e-25, "float32"), [1000, 0.5]).ridge, 0.5)

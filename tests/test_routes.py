@@ -172,6 +172,8 @@ def test_every_size_is_made_tiny():
 def test_every_route_gives_fits_answer(xp, setting, seed, monkeypatch):
     if xp.name.startswith("jax") or (xp.name != "numpy" and seed not in (1, 100, 103, 201)):
         pytest.skip("the sweep is for NumPy, and JAX compiles each shape")
+    if "card" in xp.name and seed == 103:
+        pytest.skip("tiny blocks are slow on this stand-in, and CuPy's takes the same device code")
     seed += seed // 100
     dtype = "float32" if seed % 7 < 3 or not xp.has_float64 else "float64"
     cov = ["classical", "HC3", "classical", "cluster"][seed // 2 % 4]

@@ -57,7 +57,11 @@ class JoinedPanel(Panel):
             return None, backend.cross(self.A, self.y), backend.squares(self.y)
         if backend.waits:  # a device reads the panel once for this
             every = backend.cross(self.whole, self.whole)
-            return every[..., :m, :m], every[..., :m, m:], backend.xp.linalg.diagonal(every[..., m:, m:])[..., None, :]
+            return (
+                every[..., :m, :m],
+                every[..., :m, m:],
+                backend.xp.linalg.diagonal(every[..., m:, m:])[..., None, :],
+            )
         both = backend.cross(self.A, self.whole)
         return both[..., :m], both[..., m:], backend.squares(self.y)
 
