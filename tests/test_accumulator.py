@@ -83,14 +83,14 @@ def test_a_level_that_jumps_between_float32_chunks(xp):
 
 
 def test_half_precision_activations(xp, torch):
-    design = torch.tensor(np.tile(X, (200, 1)), dtype=torch.bfloat16, requires_grad=True)
+    design = xp.array(np.tile(X, (200, 1))).bfloat16().requires_grad_()
     acc = anyols.Accumulator()
     with torch.autocast("cpu"):
         for rows in (design, design.half()[:8]):
             acc.update(rows, np.tile(y, 200)[: len(rows)].tolist())
         coef = acc.fit().coef
     assert (coef.dtype, coef.requires_grad) == (torch.float32, False)
-    xp.close(coef, [2, 3], 1e-6)
+    xp.close(coef, [2, 3], 1e-6 if xp.has_float64 else xp.tolerance)
 
 
 @pytest.mark.parametrize("repeats", [1, 200])
