@@ -49,11 +49,20 @@ def everything(X, y, labels, path):
         yield (loaded.fit() if held is acc else loaded).coef
     for held in (fit, summary, fit.summary()):
         for name, attribute in vars(type(held)).items():
-            if isinstance(attribute, property) and name[0] != "_" and "names" not in name and name != "groups":
+            if (
+                isinstance(attribute, property)
+                and name[0] != "_"
+                and "names" not in name
+                and name != "groups"
+            ):
                 yield getattr(held, name)
     yield from (plain.predict(X), plain.predict([[1, 2]]), plain.residuals(X, y), *plain.evaluate(X, y))
     yield from (*summary.conf_int(), *summary.contrast([0, 1, 1]), *summary.test(np.eye(2, 3, 1)))
-    yield from (*summary.predict_interval(X), *anyols.influence(plain, X, y), *anyols.ridge_cv(X, y, [1, 2])[1:])
+    yield from (
+        *summary.predict_interval(X),
+        *anyols.influence(plain, X, y),
+        *anyols.ridge_cv(X, y, [1, 2])[1:],
+    )
     yield from (groups.groups, groups.predict(X[:, :1], member=labels), groups.summary()[1].t)
     yield from (anyols.fit_rolling(X, y, 6).coef, acc.fit(1.0).coef)
     assert "Intercept" in repr(summary) + summary._repr_html_()

@@ -256,8 +256,8 @@ class Accumulator:
         joint = new if old is None else old.joint(new, "This chunk")
         if source.n == 0:
             return self
-        # A chunk that only the host can hold is summarised there.
-        apart = source.backend is not home
+        # A chunk is summarised where it is, which need not be where the state is.
+        apart = source.backend is not home or joint.on_host
         state = new if apart else joint
 
         def grown(source: Dense) -> Stream:

@@ -23,11 +23,12 @@ class State(NamedTuple):
     layout: Layout
     eps: float  # of the finest type of X. A narrower chunk is widened, as it would be in one array
     integers: tuple[bool, ...]  # for each column of X, whether it held only those
+    on_host: bool = False  # whether the digests stay in float64 there, because the device would round them
 
     @property
     def backend(self) -> Backend:
         """The one that holds the digests."""
-        return backend_of(self.like).worker([self.like])
+        return NUMPY if self.on_host else backend_of(self.like).worker([self.like])
 
     def storage(self) -> Storage:
         backend = self.backend
@@ -62,9 +63,11 @@ class State(NamedTuple):
             names[field] = own or theirs
         layout = self.layout._replace(double=self.layout.double or new.layout.double, **names)
         integers = tuple(map(operator.and_, self.integers, new.integers))
-        return State(self.stream, self.like, layout, min(self.eps, new.eps), integers)
+        return self._replace(layout=layout, eps=min(self.eps, new.eps), integers=integers)
 
     def merged(self, other: State, subject: str) -> State:
+        if other.backend.has_float64 and not self.backend.has_float64:
+            return self._kept(self.like, on_host=True).merged(other, subject)
         joint, digests = self.joint(other, subject), other.digests_on(self.backend)
 
         def grown(backend: Backend) -> Stream:
@@ -79,8 +82,11 @@ class State(NamedTuple):
 
     def moved(self, like: Native) -> State:
         """In another array's library, and on its device."""
-        digests = self.digests_on(self._replace(like=like).backend)
-        return self._replace(stream=self.stream._replace(digests=digests, sums=None), like=like)
+        return self._kept(like, self.backend.has_float64 and not backend_of(like).has_float64)
+
+    def _kept(self, like: Native, on_host: bool) -> State:
+        state = self._replace(like=like, on_host=on_host)
+        return state._replace(stream=self.stream._replace(digests=self.digests_on(state.backend), sums=None))
 
     def settled(self) -> State:
         """As small as it can be, to be sent or saved."""
@@ -112,13 +118,9 @@ class State(NamedTuple):
 
 
 def _moved(digest: Digest, source: Backend, backend: Backend) -> Digest:
-    """A digest on another backend. If that rounds the shifts, the rows make up for it."""
+    """A digest on another backend."""
     if source.xp is backend.xp and source.device == backend.device:
         return digest
     digest = digest.map(source.to_host)
-    if not backend.has_float64:
-        x_shift, y_shift = (NUMPY.cast(a, NUMPY.single) for a in (digest.x_shift, digest.y_shift))
-        X, y = digest.X + (digest.x_shift - x_shift), digest.y + (digest.y_shift - y_shift)
-        digest = digest.replace(X=X, y=y, x_shift=x_shift, y_shift=y_shift)
     kinds = {"integer": backend.integer, "wide": backend.wide}
     return digest.combine([digest], lambda field, a: backend.cast(backend.from_host(a[0]), kinds[field.kind]))

@@ -78,6 +78,10 @@ class Basics:
         array[index] = values
         return array  # type: ignore[no-any-return]
 
+    def as_index(self, flags: Array) -> Any:
+        """Flags for the leading axes, in the form that is best for several calls of `assign`."""
+        return flags
+
     def full(self, shape: Shape, value: float, dtype: DType = None) -> Array:
         return self.xp.full(shape, value, dtype=self.wide if dtype is None else dtype, device=self.device)
 

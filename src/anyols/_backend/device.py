@@ -62,6 +62,9 @@ class DeviceBackend(Backend):
             whole *= self.cast(factors, dtype)
         return JoinedPanel(self, whole if used is None else self.xp.where(used, whole, 0.0), lead, lead + p)
 
+    def as_index(self, flags: Array) -> Any:
+        return self.xp.nonzero(flags)  # or else each use would wait to count them
+
     def run_length(self, columns: int) -> int:
         return RUN + 3 * columns
 

@@ -73,7 +73,7 @@ class TorchBackend(DeviceBackend):
         if isinstance(array, torch.Tensor):
             return array
         tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
-        return tensor.to(self.device) if self.is_accelerator() else tensor
+        return self.adopt(tensor, "The result") if self.is_accelerator() else tensor
 
     def has_derivatives(self, array: Native) -> bool:
         return super().has_derivatives(array) and (self.traced or array.requires_grad)

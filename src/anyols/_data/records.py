@@ -179,13 +179,14 @@ def picked(backend: Backend, tree: Tree, places: Sequence[Array]) -> Tree:
 
 def filled(backend: Backend, record: Some, members: Array, others: Some) -> Some:
     """A record with others in place of the flagged members."""
+    index = backend.as_index(members)
 
     def fill(_: Field, pair: list[Any]) -> Array:
         like: Array = next(a for a in pair if a is not None)
         shape = (*members.shape, *like.shape[-2:])
         old, new = (backend.full((), 0, like.dtype) if a is None else a for a in pair)
         whole = backend.copy(backend.xp.broadcast_to(old, shape), old.dtype)
-        return backend.assign(whole, members, backend.cast(new, old.dtype))
+        return backend.assign(whole, index, backend.cast(new, old.dtype))
 
     return record.combine([record, others], fill)
 

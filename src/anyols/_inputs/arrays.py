@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backend import NUMPY, Array, Backend, Shape
+from anyols._backend import NUMPY, Array, Backend, Shape, backend_of
 from anyols._backend.numpy.columns import Columns
 from anyols._data.source import Dense
 from anyols._inputs import frames
@@ -45,8 +45,8 @@ def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[s
     for name, value in given.items():
         if home is not NUMPY:
             value = home.staged(value, name)
-            if isinstance(value, (np.ndarray, Columns)) and not home.holds(in_one_array(value)):
-                long[name] = value
+            if _is_too_long(home, value):
+                long[name] = value if isinstance(value, Columns) else backend_of(value).to_host(value)
         moved[name] = home.adopt(value, name)
     if not long:
         return home, moved
@@ -60,6 +60,18 @@ def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[s
                 "their differences. Subtract an offset first, or in JAX enable x64."
             )
     return home, moved
+
+
+def _is_too_long(home: Backend, array: Any) -> bool:
+    """Without float64, a shift is too coarse to centre integers of over 32 bits."""
+    if isinstance(array, (np.ndarray, Columns)):
+        array = in_one_array(array)
+        if not home.holds(array):
+            return True
+    if home.has_float64 or not (owner := backend_of(array).for_inputs([array])).readable:
+        return False
+    is_long = owner.xp.isdtype(array.dtype, "integral") and owner.xp.iinfo(array.dtype).bits > 32
+    return is_long and owner.any(owner.xp.abs(owner.widened(array)) > 2.0**31)
 
 
 def in_one_array(array: Any) -> Any:

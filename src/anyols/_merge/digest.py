@@ -119,7 +119,8 @@ def _condensed(source: Source) -> Digest:
         if not source.lead:
             break
         pivot = found.R[..., :1, :1]
-        found = found._replace(R=found.R * xp.sign(pivot), rotated=found.rotated * xp.sign(pivot))
+        sign = 1 - 2 * backend.widened(pivot < 0)
+        found = found._replace(R=found.R * sign, rotated=found.rotated * sign)
         x_shift, x_near = shift_for(frame.x_shift, found.R[..., 1:])
         y_shift, y_near = shift_for(frame.y_shift, backend.join(found.rotated, found.misfit, axis=-2))
         if not remaining or all(backend.alls([x_near, y_near])):

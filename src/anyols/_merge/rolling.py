@@ -31,8 +31,8 @@ def solve_rolling(source: Dense, ridge: Array | None, window: int, first: int, m
             failed = results.arrays.pop("failed", None)
             left = wanted & False if failed is None else wanted & xp.any(failed, axis=(-2, -1))
         if backend.any(left):
-            results.write(left, _from_rows(source, ridge, plan, middle, xp.nonzero(left)))
-    return results.blanked(~wanted)
+            results.write(backend.as_index(left), _from_rows(source, ridge, plan, middle, xp.nonzero(left)))
+    return results.blanked(backend.as_index(~wanted))
 
 
 class _Results:
@@ -59,7 +59,7 @@ class _Results:
             self.require(name)
             self.arrays[name] = self.backend.assign(self.arrays[name], place, values)
 
-    def blanked(self, unwanted: Array) -> Solution:
+    def blanked(self, unwanted: object) -> Solution:
         backend, fields = self.backend, self.fields
         return Solution.of(
             {name: backend.assign(a, unwanted, fields[name].blank) for name, a in self.arrays.items()}

@@ -74,9 +74,10 @@ def loss(backend: Backend, R: Array, W: Array, squares: Array, variances: Array,
         return bound
     # That is loose for many mild correlations, and would cost another pass. 2κ² is a bound too.
     norms = backend.xp.sqrt(squares)
-    return backend.xp.minimum(
-        bound, 2 * _norm_squared(backend, W * norms.mT) * _norm_squared(backend, R / norms)
+    kappa_squared = _norm_squared(backend, W * norms.mT, bound + (m - 2)) * _norm_squared(
+        backend, R / norms, m
     )
+    return backend.xp.minimum(bound, 2 * kappa_squared)
 
 
 def expected_loss(sample: Factored) -> Array:
@@ -224,10 +225,14 @@ def _relative_noise(source: Source, eps: float) -> float:
     return 2 * eps + (eps + backend.eps[backend.wide]) * terms + TEXT_ROUNDING
 
 
-def _norm_squared(backend: Backend, a: Array) -> Array:
-    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to."""
-    xp = backend.xp
-    vector = xp.cos(backend.widened(backend.arange(a.shape[-1])) ** 2)[:, None]
+def _norm_squared(backend: Backend, a: Array, trace: Operand) -> Array:
+    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to.
+
+    `trace` is that of aᵀa. It gives a scale in which the steps stay in range.
+    """
+    m = a.shape[-1]
+    scale = trace / math.sqrt(m)
+    a, vector = a / scale**0.5, backend.xp.cos(backend.widened(backend.arange(m)) ** 2)[:, None]
     for _ in range(6):
-        vector = a.mT @ (a @ (vector / xp.sqrt(backend.squares(vector))))
-    return xp.sqrt(backend.squares(vector))
+        last, vector = vector, a.mT @ (a @ vector)
+    return scale * backend.xp.sqrt(backend.squares(vector) / backend.squares(last))

@@ -70,8 +70,8 @@ def _escalated(
     if found.failed is None or not source.backend.readable:
         return found
     backend, xp, members = source.backend, source.backend.xp, math.prod(source.batch)
-    if members == 1 and not backend.waits:  # then `failed` is there only if it is so
-        return in_pieces(task, source, *given)
+    if members == 1:
+        return in_pieces(task, source, *given) if backend.any(found.failed) else found.replace(failed=None)
     failed = xp.broadcast_to(xp.any(found.failed, axis=(-2, -1)), source.batch)
     count = int(xp.sum(backend.cast(failed, backend.integer)))
     if count <= leave * members:
