@@ -149,7 +149,137 @@ def test_dates_mean_the_same_in_any_unit(fit):
         result = fit(formula, data)
         assert result.predict(data.astype({"t": "datetime64[s]"})) == pytest.approx(result.predict(data))
     with pytest.raises(TypeError, match="both as a number and as a date"):
-        fit("y ~ t + C(t.dt.month)", data)
+        fit("y ~ I(center(t) * t.dt.month)", data)
+
+
+@pytest.mark.parametrize("periods", [False, True])
+@pytest.mark.parametrize("part", ["C(t.dt.month)", "I(t >= '2027-02-01')"])
+def test_a_trend_beside_a_part_of_its_date(fit, part, periods):
+    t = pd.Series(pd.date_range("2027-01-30", periods=8))
+    data = pd.DataFrame({"t": t.dt.to_period("D") if periods else t, "y": 2 * x + 5 * (x >= 2)})
+    result = fit(f"y ~ t + {part}", data)
+    assert result.coef == pytest.approx([2 / 86_400, 5])
+    assert result.predict(data[3:4]) == pytest.approx([11])
+
+
+def test_expressions_see_nanoseconds(fit):
+    sent = pd.Timestamp("2027-01-30").as_unit("ns") + pd.to_timedelta(x, "s")
+    data = pd.DataFrame({"sent": sent, "got": sent + pd.to_timedelta(y + 1, "ns"), "x": x, "z": z})
+    assert fit("I((got - sent) / pd.Timedelta(1, 'ns')) ~ x + z", data).coef == pytest.approx([2, 3])
+    result = fit("x ~ I(sent.astype('int64') / 1e9)", data)
+    assert result.coef == pytest.approx([1])
+    assert result.predict(data.astype({"sent": "datetime64[s]"})) == pytest.approx(x, abs=1e-6)
+
+
+@pytest.mark.parametrize("pattern", ["%m/%Y", "%Y%m%dT%H%M", "%H:%M", "%I:%M:%S %p"])
+def test_months_and_times_as_text(fit, pattern):
+    with pytest.raises(TypeError, match="'t' holds dates as text"):
+        fit("y ~ t", DATA.assign(t=pd.date_range("2027", periods=8, freq="1001h").strftime(pattern)))
+
+
+def last_digit(values):
+    return values.astype(str).str[-1]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(year.astype(str) == '1991')",
+        "year.astype(str).str[-1]",
+        "year.map(str).str.endswith('1')",
+        "year.apply(lambda a: int(str(a)[-1]))",
+        "I((year * 10 + 5).astype(str).str[-2])",
+        "last_digit(year)",
+        "I(year & 1)",
+        "I(np.arange(2.0)[year - 1990])",
+        "I(code == '001')",
+        "pd.to_numeric(code)",
+    ],
+)
+def test_integers_as_digits_bits_and_indices(fit, term):
+    data = pd.DataFrame({"y": STEP, "year": [1990, 1990, 1991, 1991], "code": ["000", "000", "001", "001"]})
+    for rows in (data, data.reindex(range(5))):  # the gap makes floats of the years
+        result = fit(f"y ~ {term}", rows, missing="drop")
+        assert [result.intercept, *result.coef] == pytest.approx([1, 10])
+        assert result.predict({"year": [1991.0], "code": ["001"]}) == pytest.approx([11])
+
+
+def test_fractions_keep_their_spelling(fit):
+    result = fit("y ~ I(dose.astype(str) == '1.0')", {"y": STEP, "dose": [0.5, 0.5, 1, 1]})
+    assert result.predict({"dose": [1.0]}) == pytest.approx([11])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.groupby(g).rolling(2).mean()",
+        "x.groupby(g).rolling(2).mean().reset_index(level=0, drop=True)",
+        "I(x.groupby(g).apply(lambda a: a - 1.5).droplevel(0) + 0 * x.groupby(g).shift())",
+    ],
+)
+def test_results_by_group_go_back_to_their_rows(fit, term):
+    result = fit(f"y ~ {term}", DATA, missing="drop")
+    assert [result.intercept, *result.coef] == pytest.approx(np.polyfit(x[3:] - 1.5, y[3:], 1)[::-1])
+
+
+@pytest.mark.parametrize("index", [range(8), [5, 2, 7, 0, 3, 1, 6, 4], list("pqrstuvw")])
+def test_functions_see_the_index_of_the_dataframe(fit, index):
+    data = DATA.assign(y=np.where(x == 1, nan, y)).set_axis(index)
+    kept = data.dropna()
+
+    def within(values):
+        return values - values.groupby(data["g"]).transform("mean")
+
+    def by_group(values, groups):
+        return values.groupby(groups).expanding().mean().droplevel(0)
+
+    def unlabelled(values):
+        return pd.Series(values.to_numpy() ** 2)
+
+    for term, column in {
+        "within(x)": within(kept["x"]),
+        "by_group(x, g)": by_group(kept["x"], kept["g"])[kept.index],
+        "unlabelled(x)": kept["x"] ** 2,
+    }.items():
+        slope = np.polyfit(column, kept["y"], 1)[0]
+        assert fit(f"y ~ {term}", data, missing="drop").coef == pytest.approx([slope])
+
+
+def test_a_lookup_is_not_taken_for_another_order(fit):
+    def price(firms):
+        return pd.Series([1.0, 10, 100]).loc[firms]
+
+    result = fit("y ~ price(firm)", DATA.assign(y=price(DATA["firm"]).to_numpy()))
+    assert result.predict({"firm": [2, 0, 1]}) == pytest.approx([100, 1, 10])
+
+
+def test_a_gap_moves_with_its_row_within_a_group(fit):
+    data = DATA.assign(z=np.where(x == 1, nan, z))
+    result = fit("y ~ I((z > 0).groupby(g).shift())", data, missing="drop")
+    assert (result.nobs, *result.coef) == pytest.approx((4, 4))  # rows 3, 6 and 7 against row 5
+
+
+def test_lagged_categories_stay_categories(fit):
+    assert fit("y ~ lag(C(firm))", DATA, missing="drop").coef == pytest.approx([19 / 3, 31 / 3])
+
+
+def test_dummies_made_by_pandas(fit):
+    result = fit("y ~ pd.get_dummies(g, drop_first=True)", DATA)
+    assert result.coef == pytest.approx([0, -4], abs=1e-12)
+    with pytest.raises(ValueError, match="depends on other rows"):
+        result.predict(DATA[:1])
+
+
+def test_half_precision_is_widened(fit):
+    data = pd.DataFrame({"h": (300 + x).astype("float16"), "y": (300 + x) ** 2})
+    assert fit("y ~ I(h * h)", data).coef == pytest.approx([1])
+
+
+@pytest.mark.parametrize("term", ["poly(t, 2)", "bs(t, df=3)"])
+def test_bases_of_long_integers(fit, term):
+    data = pd.DataFrame({"t": 2**60 + np.arange(8), "y": x**2})
+    result = pickle.loads(pickle.dumps(fit(f"y ~ {term}", data)))
+    assert result.predict(data[3:4]) == pytest.approx([9])
 
 
 def test_the_docstring_example(fit):

@@ -9,17 +9,23 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from anyols._errors import needs
 from anyols.formula._kinds import Role
 from anyols.formula._names import BUILT_IN, COLUMN, Scope
 from anyols.formula._parsing import Code, Source
+
+with needs("formula"):
+    import pandas as pd
 
 Action = Literal[
     "sum",  # arithmetic that is exact on integers
     "product",  # arithmetic on which integers would wrap around
     "logic",  # &, |, ^ and ~
+    "entries",  # a method that must see integers as such, like astype(str) or map(f)
     "choice",  # np.where and its like, which may pass over a NaN
     "shift",  # moves each value to another row
     "window",  # combines neighbouring rows
+    "group",  # groupby, after which the values are out of reach
     "learn",  # a transform that has a state, such as scale
     "mark",  # C() and I(), which change no value
     "other",
@@ -35,7 +41,9 @@ _METHODS: dict[str, Action] = {
     **dict.fromkeys(("mul", "pow"), "product"),
     **dict.fromkeys(("diff", "pct_change", "rolling"), "window"),
     "shift": "shift",
+    "groupby": "group",
 }
+_NOT_WHOLE = (ast.Div, ast.Pow, ast.MatMult)  # the operators that can make fractions of integers
 _CATEGORICAL = [BUILT_IN[name] for name in ("C", "hashed")]
 _NUMERICAL = [BUILT_IN[name] for name in ("bs", "cc", "cr", "center", "lag", "poly", "scale", "standardize")]
 # What is known to work row by row need not be tried for that, which saves time.
@@ -57,7 +65,8 @@ class Step(NamedTuple):
     action: Action
     code: CodeType
     operands: dict[str, "Column | Constant | Step"]  # by their names in `code`; a call's function is first
-    text: str = ""  # of a transform that has a state
+    text: str = ""  # of a call, under which a transform keeps its state
+    keeps_whole: bool = False  # whether integers would give integers
 
 
 Node = Column | Constant | Step
@@ -105,7 +114,8 @@ class Expression:
             names = _free_names(_code_of(node))
             operands = {name: self._compile(ast.Name(name), "argument") for name in names}
             return self._step("other", node, operands, opaque=True)
-        parts = [self._compile(part, "operand") for part in _hollow(node)]
+        role = "attribute" if _is_test_of_text(node) else "operand"
+        parts = [self._compile(part, role) for part in _hollow(node)]
         action = _OPERATORS.get(type(getattr(node, "op", None)), "other")
         row_by_row = action != "other" or isinstance(node, ast.Compare)
         return self._step(action, node, parts, opaque=not row_by_row or any(map(_is_sequence, parts)))
@@ -122,7 +132,12 @@ class Expression:
             options = [self._compile(part, "argument", self._scope.option) for part in arguments[1:]]
         else:
             role = "operand" if is_ufunc or function is BUILT_IN["I"] else "argument"
+            role = "attribute" if function is pd.to_numeric else role
             data, options = [self._compile(part, role) for part in arguments], []
+
+        has_ufunc = any(isinstance(part, Constant) and isinstance(part.value, np.ufunc) for part in data)
+        if isinstance(first, Step) and method in ("astype", "map", "apply") and not has_ufunc:
+            first = first._replace(action="entries")
 
         is_known_method = isinstance(first, Step) and method in _ROW_BY_ROW_PARTS
         opaque = (
@@ -146,7 +161,8 @@ class Expression:
             return Constant(eval(_code_of(node), constants))
         self.is_opaque |= opaque
         self.uses_neighbours |= action in ("shift", "window")
-        return Step(action, _code_of(node), operands, text)
+        keeps_whole = isinstance(node, (ast.BinOp, ast.UnaryOp)) and not isinstance(node.op, _NOT_WHOLE)
+        return Step(action, _code_of(node), operands, text, keeps_whole)
 
 
 def _action_of(function: Any, method: str | None) -> Action:
@@ -161,6 +177,14 @@ def _action_of(function: Any, method: str | None) -> Action:
         return "product" if any("d" in types for types in function.types) else "logic"
     is_choice = method in ("where", "mask") or _among(function, [np.where, np.select])
     return "choice" if is_choice else "other"
+
+
+def _is_test_of_text(node: ast.expr) -> bool:
+    """As code == "007" is, which takes numbers in text for the labels that they are."""
+    match node:
+        case ast.Compare(_, [ast.Eq() | ast.NotEq()], [ast.Constant(str())]):
+            return True
+    return False
 
 
 def _hollow(node: ast.expr) -> list[ast.expr]:

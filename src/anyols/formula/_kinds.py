@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from anyols._errors import needs
 from anyols._inputs import frames
 from anyols.formula._table import Series, standard
@@ -11,8 +13,8 @@ from anyols.formula._table import Series, standard
 with needs("formula"):
     import pandas as pd
 
-# Where a formula has a column: as a factor of its own; in C(); in a transform such as scale(); before a dot;
-# in another function; anywhere else.
+# Where a formula has a column: as a factor of its own; in C(); in a transform such as scale(); before a dot,
+# or wherever else text is taken as text; in another function; anywhere else.
 Role = Literal["factor", "category", "transform", "attribute", "argument", "operand"]
 
 _AS_NUMBERS = {"factor", "transform"}
@@ -20,6 +22,9 @@ _NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*[-+]?\.?\d[\d.,' \xa0]*([eE][-+]?
 _DATE = re.compile(
     r"""\s*([a-z]{3,9},?\ )??(                              # Friday,
         \d{4}[-/](0[1-9]|1[0-2])                            # 2024-03
+      | (0[1-9]|1[0-2])[-/]\d{4}                            # 03/2024
+      | \d{8}t\d{4,6}z?                                     # 20240301T1430
+      | \d\d?:\d\d(:\d\d(\.\d+)?)?(\ ?[ap]m)?               # 2:30 pm
       | \d{4}[-/.]\d\d?[-/.]\d\d?                           # 2024-03-01
       | \d\d?[-/.]\d\d?[-/.](\d\d){1,2}                     # 3/1/24
       | (\d{1,4}[-/.\ ]*)?                                  # 1 March 2024, Mar 1, 2024 and Mar-24
@@ -36,19 +41,18 @@ class Kind(NamedTuple):
 
     name: Literal["numbers", "booleans", "dates", "durations", "periods", "categories", "text", "objects"]
     detail: Any = None  # the time zone of dates; the frequency of periods; categories and whether ordered
+    form: Literal["whole", "ns"] | None = None  # whether numbers were all whole, or times in nanoseconds
 
 
 def learn_kind(values: Series, roles: set[Role]) -> Kind:
     kind = _kind_of(_periods_as_dates(values, roles))
     if kind.name in ("text", "objects"):
         _check_text(values, roles)
-    is_time = kind.name in ("dates", "durations", "periods")
-    if is_time and roles & _AS_NUMBERS and not roles <= _AS_NUMBERS | {"category"}:
-        raise TypeError(
-            f"The formula uses {values.name!r} both as a number and as a date or time. Put one of them, "
-            f"such as {values.name}.dt.month, in a column of its own."
-        )
-    return kind
+    if roles <= _AS_NUMBERS | {"category"}:  # only expressions can tell the form
+        return kind
+    if kind.name == "numbers" and _are_whole(values):
+        return kind._replace(form="whole")
+    return kind._replace(form="ns") if values.dtype.kind in "mM" and values.dt.unit == "ns" else kind
 
 
 def conform(values: Series, kind: Kind | None, roles: set[Role]) -> Series:
@@ -64,9 +68,23 @@ def conform(values: Series, kind: Kind | None, roles: set[Role]) -> Series:
         values = _as_kind(values, kind)
     if values.dtype == object and (kind or _kind_of(values)).name == "numbers" and roles != {"category"}:
         return values.astype(float)  # integers beyond 64 bits
-    if values.dtype.kind in "mM":  # always in one unit, so that new data means the same
-        return seconds(values) if roles & _AS_NUMBERS else values.dt.as_unit("us")
     return values
+
+
+def in_unit(values: Series, kind: Kind | None, roles: set[Role]) -> Series:
+    """Dates and durations for a factor that has them in these roles: in one unit, whatever new data has."""
+    if isinstance(values.dtype, pd.PeriodDtype) and roles & _AS_NUMBERS:
+        values = values.dt.to_timestamp()
+    if values.dtype.kind not in "mM":
+        return values
+    if not roles & _AS_NUMBERS:
+        return values.dt.as_unit("ns" if kind and kind.form == "ns" else "us")
+    if not roles <= _AS_NUMBERS | {"category"}:
+        raise TypeError(
+            f"One term uses {values.name!r} both as a number and as a date or time. Put one of them, "
+            f"such as {values.name}.dt.month, in a column of its own."
+        )
+    return seconds(values)
 
 
 def seconds(values: Series) -> Series:
@@ -87,6 +105,11 @@ def plain_levels(levels: Iterable[Any]) -> list[Any]:
 def unseen_levels(levels: Iterable[Any], where: str) -> ValueError:
     listed = ", ".join(map(repr, levels))
     return ValueError(f"The data has levels that the fit has not seen, in {where}: {listed:.200}.")
+
+
+def _are_whole(values: Series) -> bool:
+    """Floats count, because a gap is enough for pandas to read integers as floats."""
+    return values.dtype.kind != "f" or bool(((values == np.rint(values)) | values.isna()).all())
 
 
 def _plain_time(level: Any) -> Any:
@@ -118,7 +141,7 @@ def _periods_as_dates(values: Series, roles: set[Role]) -> Series:
 
 def _as_kind(values: Series, kind: Kind) -> Series:
     found = _kind_of(values)
-    if found == kind:
+    if found == kind._replace(form=None):
         return values
     if (kind.name, found.name) == ("numbers", "booleans"):
         return values.astype(float)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from anyols.formula._evaluation import Inputs
 from anyols.formula._factor import Computed, Factor, errors_name
-from anyols.formula._kinds import Kind, Role, conform, learn_kind, unseen_levels
+from anyols.formula._kinds import Kind, Role, conform, in_unit, learn_kind, unseen_levels
 from anyols.formula._names import Scope
 from anyols.formula._outcome import Outcome, spread
 from anyols.formula._parsing import Product
@@ -79,11 +79,17 @@ class Side:
         for factor in self.factors:
             if learning:
                 factor.states = {}
-            columns = {name: read(name, factor.sees_all_rows) for name in factor.expression.roles}
+            columns = {
+                name: in_unit(read(name, factor.sees_all_rows), self.kinds[name], roles)
+                for name, roles in factor.expression.roles.items()
+            }
+            whole = [name for name in columns if (kind := self.kinds[name]) and kind.form == "whole"]
+            calls_out = factor.expression.is_opaque
+            labels = table.labels(None if factor.sees_all_rows else rows) if calls_out else None
             if factor.sees_all_rows:
-                inputs = Inputs(columns, rows, {name: table.missing(name) for name in columns})
+                inputs = Inputs(columns, rows, whole, labels, {name: table.missing(name) for name in columns})
             else:
-                inputs = Inputs(columns, np.ones(np.count_nonzero(rows), bool))
+                inputs = Inputs(columns, np.ones(np.count_nonzero(rows), bool), whole, labels)
             results.append(factor.compute(inputs))
             gaps = spread(results[-1].missing, rows)
             outcome.add_gaps(gaps, "The formula gives", f"term {factor.source.label}")

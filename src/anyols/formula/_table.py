@@ -54,6 +54,13 @@ class Table:
         """These rows, in the type that they would have without the others."""
         return self[name] if rows.all() else standard(self[name][rows].reset_index(drop=True))
 
+    def labels(self, rows: Mask | None) -> Any:
+        """The pandas index of these rows or of all, or None if the table has none."""
+        if not self._frame.implementation.is_pandas():
+            return None
+        index = self._frame.to_native().index
+        return index if rows is None or rows.all() else index[rows]
+
     def missing(self, name: str) -> Mask:
         if name not in self._missing:
             self._missing[name] = np.asarray(self[name].array.isna())
@@ -83,10 +90,14 @@ class Table:
 
 def as_series(column: Any) -> Series:
     """A column of any library, without rounding its integers or changing its order of categories."""
+    if isinstance(column, (pd.Index, pd.api.extensions.ExtensionArray)):
+        column = pd.Series(column)
     if isinstance(column, pd.Series) and not isinstance(column.dtype, pd.ArrowDtype):
         return column
     if isinstance(column, (list, tuple)) and any(entry is None for entry in column):
         return pd.Series(column, dtype=object)
+    if isinstance(column, np.ma.MaskedArray) and column.dtype.kind in "iu":
+        return pd.Series(pd.arrays.IntegerArray(column.data, np.ma.getmaskarray(column)))
     if (series := frames.as_table(column, "A column")) is None:
         return pd.Series(column)
     kind = type(series.dtype).__name__
@@ -109,6 +120,8 @@ def standard(values: Series) -> Series:
         values = as_series(values).rename(values.name)
     if values.dtype == object:
         values = _from_objects(values)
+    if values.dtype == np.float16:  # too coarse to compute in
+        return values.astype(np.float32)
     if isinstance(values.dtype, np.dtype) or values.dtype.kind not in "biuf":
         return values
     if values.dtype.kind == "f" or not values.hasnans:
@@ -141,7 +154,8 @@ def _are_long_integers(decimals: Series) -> bool:
 def _from_dict(data: Mapping[Any, Any]) -> Any:
     def readable(column: Any) -> Any:
         is_foreign = not frames.is_pandas(column) and frames.as_table(column, "A column") is not None
-        return as_series(column).array if is_foreign or isinstance(column, (list, tuple)) else column
+        is_listed = isinstance(column, (list, tuple, np.ma.MaskedArray))
+        return as_series(column).array if is_foreign or is_listed else column
 
     one_row = not any(map(pd.api.types.is_list_like, data.values()))
     return pd.DataFrame({name: readable(column) for name, column in data.items()}, [0] if one_row else None)

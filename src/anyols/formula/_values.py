@@ -98,6 +98,8 @@ def as_values(result: Any, length: int, categorical: bool) -> Values:
             (note.format.format(name="", field=field), _numbers(_series(part, length)))
             for field, part in result.items()
         ]
+        if not columns:
+            raise ValueError("it gives no columns.")
         return Numbers(
             columns, note.format.format(name="", field=note.drop_field) if note.spans_intercept else None
         )
