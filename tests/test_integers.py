@@ -117,3 +117,45 @@ def test_long_labels_stay_apart(xp, low):
     assert fit.groups.tolist() == [low, low + 1]
     xp.close(fit.predict(xp.array([1.5, 6.5]), member=[low, low + 1]), [4, 14])
     xp.close(anyols.fit(xp.array(x), xp.array(y), cov=anyols.Cluster(labels)).summary().df, 1)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "index", "arrow", "masked"])
+def test_bare_arrays_with_a_gap(kind, once):
+    import pyarrow as pa
+
+    import anyols.formula
+
+    def column(values):
+        return {
+            "pandas": pd.array([*values, None], dtype="Int64"),
+            "index": pd.Index([*values, None], dtype="Int64"),
+            "arrow": pa.array([*values, None]),
+            "masked": np.ma.array([*values, 0], mask=[0] * 8 + [1]),
+        }[kind]
+
+    stamps, steps = column(STAMPS.tolist()), np.arange(9.0)
+    assert anyols.fit(steps, stamps, missing="drop").coef == pytest.approx([2])
+    assert anyols.fit(stamps, [*y, 0], missing="drop").coef == pytest.approx([1])
+    assert anyols.formula.fit("t ~ x", {"t": stamps, "x": steps}, missing="drop").coef == pytest.approx([2])
+    ids = column([START] * 3 + [START + 1] * 5)
+    assert anyols.fit_groups(steps, steps, ids, missing="drop").nobs.tolist() == [3, 5]
+
+
+def test_labels_of_other_kinds(once):
+    import polars as pl
+
+    ids = [START] * 3 + [START + 1] * 4 + [None]
+    records = np.rec.fromarrays([[0] * 8, [0, 0, 0, 1, 1, 1, 1, np.nan]])
+    for labels in (pd.Categorical(pd.array(ids)), pl.Series(ids, dtype=pl.Int128), records):
+        assert anyols.fit_groups(x, y, labels, missing="drop").nobs.tolist() == [3, 4]
+
+
+def test_estimators_round_no_integers_and_keep_target_names(once):
+    from anyols.sklearn import LinearRegression
+
+    design, targets = pd.DataFrame(X, index=range(8, 0, -1)), pd.DataFrame({"t": STAMPS, "y": y})
+    for model in (LinearRegression().fit(design, targets), LinearRegression().partial_fit(design, targets)):
+        assert model.coef_ == pytest.approx(np.array([[2, 3], [2, 3]]))
+        assert model.fit_.summary().to_frame().index.unique("target").tolist() == ["t", "y"]
+    rows = [[START + i, float(sign)] for i, sign in enumerate(X[:, 1])]
+    assert LinearRegression().fit(rows, pd.Series(STAMPS, dtype="Int64")).coef_ == pytest.approx([2, 3])

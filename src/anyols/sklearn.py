@@ -13,6 +13,7 @@ import anyols
 from anyols._backend import backend_of, is_host_data
 from anyols._errors import needs
 from anyols._inputs.arrays import read_array
+from anyols._inputs.frames import is_pandas
 
 with needs("sklearn"):
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -59,7 +60,7 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         array([2.])
         """
         ridge, rows = self._penalty(), _read_X(X)
-        y, weights = _read_y(y), _read_weights(sample_weight, rows)
+        y, weights = _read_y(y, rows), _read_weights(sample_weight, rows)
         if weights is not None and not _unknown(weights) and backend_of(weights).all(weights == 0):
             raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
         with _advice_for_estimators():
@@ -92,7 +93,7 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         array([2.3])
         """
         ridge, rows = self._penalty(), _read_X(X)
-        y, weights = _read_y(y), _read_weights(sample_weight, rows)
+        y, weights = _read_y(y, rows), _read_weights(sample_weight, rows)
         if first := not hasattr(self, "_stream"):
             stream = anyols.Accumulator(self.fit_intercept)
         elif self.fit_intercept != self._intercept:
@@ -187,7 +188,7 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         0.5
         """
         fit, rows = self.fit_, _read_X(X)
-        y, weights = _read_y(y), _read_weights(sample_weight, rows)
+        y, weights = _read_y(y, rows), _read_weights(sample_weight, rows)
         if is_host_data(rows) and is_host_data(fit.rss):
             return r2_score(y, self.predict(rows), sample_weight=weights)
         validate_data(self, rows, reset=False, skip_check_array=True)
@@ -280,7 +281,7 @@ def _unknown(array: Any) -> bool:
 def _read_X(X: Any) -> Any:
     # anyols finds NaN and infinity in its sums, which saves a pass over the rows.
     if not (_is_ready(X) or is_into_dataframe(X)) or (is_host_data(X) and not _is_table(X)):
-        return check_array(X, ensure_all_finite=False, input_name="X")
+        return _checked(X, "X")
     if not _is_table(X):
         raise ValueError(f"X has shape {tuple(X.shape)}, but it must be (n, p), and not empty. Reshape it.")
     return X
@@ -290,13 +291,22 @@ def _is_table(X: Any) -> bool:
     return len(X.shape) == 2 and 0 not in X.shape
 
 
-def _read_y(y: Any) -> Any:
+def _checked(value: Any, name: str) -> Any:
+    """By scikit-learn's rules, except that long integers are not rounded."""
+    array = check_array(value, ensure_2d=name == "X", ensure_all_finite=False, input_name=name)
+    is_long = array.dtype.kind == "f" and (np.abs(array) >= np.float64(2**53)).any()
+    return read_array(backend_of(array), value, name) if is_long else array
+
+
+def _read_y(y: Any, X: Any) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if _is_ready(y) or isinstance(y, (list, tuple)):  # a list takes X's dtype
         return y
-    # This drops a pandas index: scikit-learn pairs rows by position.
-    return check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    # scikit-learn pairs rows by position, so no pandas index may differ from X's.
+    if not is_into_dataframe(y):
+        return _checked(y, "y")
+    return y.set_axis(X.index) if is_pandas(X) and is_pandas(y) and len(X) == len(y) else y
 
 
 def _read_weights(sample_weight: Any, X: Any) -> Any:

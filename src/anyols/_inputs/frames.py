@@ -24,6 +24,7 @@ def as_table(value: Any, name: str) -> Any:
         raise TypeError(f"{name} is from Dask, which only anyols.fit takes, as X or y. Use .compute().")
     import narwhals as nw
 
+    value = _as_series(value)
     if kind.__name__ == "RecordBatch":
         return nw.from_arrow(value, backend="pyarrow")
 
@@ -104,6 +105,16 @@ def check_indexes(given: dict[str, Any]) -> None:
                 f"{first} and {name} have different pandas indexes, so their rows may not belong together. "
                 f"Align them with .loc or .reindex, or use .to_numpy() to pair them by position."
             )
+
+
+def _as_series(value: Any) -> Any:
+    """A bare array of pandas or Arrow. Beside a null, NumPy would make floats of its integers."""
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and isinstance(value, pandas.Index) and not isinstance(value.dtype, np.dtype):
+        value = value.array
+    if pandas and isinstance(value, pandas.api.extensions.ExtensionArray):
+        return pandas.Series(value, copy=False)
+    return arrow.chunked_array([value]) if arrow and isinstance(value, arrow.Array) else value
 
 
 def _is_plain(frame: Any, large: bool) -> bool:

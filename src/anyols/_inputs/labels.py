@@ -15,6 +15,8 @@ def host_codes(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     series = as_table(value, "The labels")
     if hasattr(series, "columns") and series.shape[1]:
         return combined_codes([column.to_native() for column in series.iter_columns()])
+    if type(getattr(series, "dtype", None)).__name__ in ("Int128", "UInt128"):  # which NumPy lacks
+        return host_codes(series.to_list())
     if hasattr(series, "is_null") and (null := series.is_null().to_numpy()).any():
         # In one array with the nulls, long integers would become floats.
         codes: NDArray[Any] = np.full(len(series), -1)
@@ -24,6 +26,8 @@ def host_codes(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         labels = np.fromiter(value, object, len(value))  # left to itself, NumPy would make "1" of 1
     else:
         labels = np.asarray(value)
+    if labels.dtype.names:  # records, such as those of DataFrame.to_records
+        return combined_codes([labels[field] for field in labels.dtype.names])
     null = np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else np.False_
     if labels.dtype.kind in "fcmM":
         null = null | np.isnan(labels)
