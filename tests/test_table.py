@@ -83,6 +83,20 @@ def test_dummies_hide_no_other_term(pattern):
     assert "96 more of g" in lines[8]
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("prefix", ["", "home_", "home_state_"])
+def test_dummies_are_told_by_their_values(prefix, dtype, intercept):
+    rng = np.random.default_rng(0)
+    dummies = {f"{prefix}{level}": np.arange(400) % 100 == level for level in range(1, 100)}
+    others = {"home_owner": rng.random(400) < 0.5, "home_price": rng.normal(size=400)}
+    data = pd.DataFrame(dummies | others).astype(dtype)
+    summary = anyols.fit(data, rng.normal(size=400).astype(dtype), intercept=intercept).summary()
+    lines = str(summary).splitlines()[6 + intercept :]
+    assert lines[0] == f"... 96 more of {prefix or 'these dummies'}"
+    assert [line.split()[0] for line in lines[1:3]] == list(others)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_a_standard_error_of_pure_rounding_is_marked(dtype):
     rng, state = np.random.default_rng(0), np.arange(300) % 6

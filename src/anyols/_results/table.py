@@ -6,9 +6,11 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from anyols._backend import backend_of
 from anyols._inference.covariances import counted
@@ -105,6 +107,7 @@ def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
             int(to_host(a).item())
             for a in (model.nobs, model.df_resid, model.df, model.found.rank, model.is_weighted())
         )
+        factors = _factors(model) if len(names) > MOST_ROWS else []
 
     def cells(j: int) -> list[str]:
         if not estimable[j] or rounding[j]:
@@ -113,7 +116,7 @@ def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
         return [_number(estimate[j]), _number(stderr[j]), *tests, _number(lower[j]), _number(upper[j])]
 
     rows: list[Sequence[str]] = [HEADER]
-    for line in _shown(names):
+    for line in _shown(names, factors):
         name, numbers = (line, [""] * 6) if isinstance(line, str) else (names[line], cells(line))
         rows.append(["".join(c if c.isprintable() else repr(c)[1:-1] for c in name), *numbers])
 
@@ -152,16 +155,24 @@ def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
     return rows, notes
 
 
-def _shown(names: Sequence[str]) -> list[int | str]:
+def _shown(names: Sequence[str], factors: list[list[int]]) -> list[int | str]:
     """The parameters that get a row, and a line for each run of those that do not.
 
-    In a long table, the terms with the most dummies are folded first, so that they hide no other.
+    In a long table, the terms with the most dummies are folded first, so that they hide no other. Columns
+    that only share the start of their names come after all of those.
     """
-    terms = defaultdict(list)
+    terms, alike = defaultdict(list), defaultdict(list)
     for j, name in enumerate(names):
-        terms[_term(name)].append(j)
+        if "[" in name:  # as formulas write a dummy, g[T.a]
+            terms[re.sub(r"\[.*?\](?=:|$)", "", name)].append(j)
+    named = {j for places in terms.values() if len(places) > 1 for j in places}
+    dummies = [*terms.items()] + [(_stem(names, run), run) for run in factors if named.isdisjoint(run)]
+    taken = {j for _, places in dummies for j in places if len(places) > LEVELS_SHOWN + 1}
+    for j, name in enumerate(names):
+        if j not in taken:
+            alike[name.partition("_")[0] + "_" * ("_" in name)].append(j)
     lines: dict[int, int | str] = {j: j for j in range(len(names))}
-    for term, places in sorted(terms.items(), key=lambda pair: -len(pair[1])):
+    for term, places in [*_longest_first(dummies), *_longest_first(alike.items())]:
         if len(lines) > MOST_ROWS and len(places) > LEVELS_SHOWN + 1:
             for j in places[LEVELS_SHOWN + 1 :]:
                 del lines[j]
@@ -172,11 +183,35 @@ def _shown(names: Sequence[str]) -> list[int | str]:
     return [*shown[:MOST_ROWS], f"... {len(names) - list(lines)[MOST_ROWS]:,} more: see to_frame()"]
 
 
-def _term(name: str) -> str:
-    """A dummy's factor, as formulas write it, g[T.a], or as pandas and scikit-learn do, g_a."""
-    if "[" in name:
-        return re.sub(r"\[.*?\](?=:|$)", "", name)
-    return name.partition("_")[0] + "_" * ("_" in name)
+def _longest_first(terms: Iterable[tuple[str, list[int]]]) -> list[tuple[str, list[int]]]:
+    return sorted(terms, key=lambda term: -len(term[1]))
+
+
+def _stem(names: Sequence[str], places: list[int]) -> str:
+    """A factor's name, from dummies that pandas or scikit-learn has named, as in g_a."""
+    first = names[places[0]]
+    stems = (first[: match.end()] for match in re.finditer("_", first))
+    shared = [stem for stem in stems if all(names[j].startswith(stem) for j in places)]
+    return shared[-1] if shared else "these dummies"
+
+
+def _factors(model: Any) -> list[list[int]]:
+    """The runs of parameters whose columns are dummies, and never 1 in the same row."""
+    R, shift = (np.array(model.backend.to_host(a), float) for a in (model.factor(), model.x_shift))
+    with np.errstate(all="ignore"):
+        if model.lead:
+            R[:, 1:] += R[:, :1] * shift
+        gram = R.T @ R
+        squares = np.diag(gram)
+        is_dummy = np.isclose(gram[0], squares, 1e-3, 0) if model.lead else squares > 0
+        apart = np.abs(gram) < 1e-4 * np.sqrt(np.outer(squares, squares))
+    runs: list[list[int]] = []
+    for j in np.flatnonzero(is_dummy).tolist()[model.lead :]:
+        if runs and runs[-1][-1] == j - 1 and apart[j, runs[-1]].all():
+            runs[-1].append(j)
+        else:
+            runs.append([j])
+    return runs
 
 
 def _number(value: float, digits: int = 5) -> str:
