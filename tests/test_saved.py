@@ -12,18 +12,24 @@ import pytest
 import anyols
 from designs import X, columns, x, y, z
 
-FOLDER = Path(__file__).parent / "saved" / "20b86dd"
+SAVED = Path(__file__).parent / "saved"
 FIRM = [0, 0, 0, 1, 1, 2, 2, 2]
 
 
-def unpickled(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+@pytest.fixture(params=["20b86dd", "0.3.0"])
+def folder(request):
+    return SAVED / request.param
+
+
+@pytest.fixture
+def unpickled(folder):
+    return lambda name: pickle.loads((folder / f"{name}.pickle").read_bytes())
 
 
 @pytest.fixture(params=["file", "pickle", "pickled again"])
-def saved(request):
+def saved(request, folder, unpickled):
     return {
-        "file": lambda name: anyols.load(FOLDER / f"{name}.npz"),
+        "file": lambda name: anyols.load(folder / f"{name}.npz"),
         "pickle": unpickled,
         "pickled again": lambda name: pickle.loads(pickle.dumps(unpickled(name))),
     }[request.param]
@@ -81,13 +87,13 @@ def test_accumulators_with_gaps_or_no_rows(saved):
     )
 
 
-def test_estimators():
+def test_estimators(unpickled):
     fitted, partial = unpickled("estimator").values()
     assert fitted.predict(pd.DataFrame({"x": [10], "z": [1]})) == pytest.approx([24])
     assert partial.partial_fit(X[5:], y[5:]).coef_ == pytest.approx([1.68, 1.5])
 
 
-def test_other_results():
+def test_other_results(unpickled):
     found = unpickled("results")
     assert found["pairs"].groups.tolist() == [("a", 1), ("b", 2)]
     assert found["summary"].stderr == pytest.approx([1.4288690, 0.0771517], 1e-6)
@@ -101,7 +107,7 @@ def test_other_results():
     assert (hac, warnings) == (anyols.HAC(2), [anyols.RankWarning, anyols.InferenceWarning])
 
 
-def test_formulas(once):
+def test_formulas(once, unpickled):
     import anyols.formula
 
     data = pd.DataFrame({"y": y, "x": x, "z": z, "g": list("abcabcab"), "firm": FIRM, "a b": z > 0})
@@ -116,7 +122,7 @@ def test_formulas(once):
             assert fit.predict(data[5:7]) == pytest.approx(fresh.predict(data)[5:7])
 
 
-def test_tensors(xp, torch):
+def test_tensors(xp, torch, unpickled):
     if xp.name != "torch":
         pytest.skip("they were on the CPU")
     fit, acc, head = unpickled("torch").values()
@@ -126,15 +132,15 @@ def test_tensors(xp, torch):
     assert head(design, target, design[:1] + torch.tensor([1, 0], device="cpu")).item() == pytest.approx(5.3)
 
 
-def test_jax_arrays(jax):
+def test_jax_arrays(jax, unpickled):
     coef = unpickled("jax")["fit"].coef
     assert isinstance(coef, jax.Array)
     assert coef.tolist() == pytest.approx([2, 3])
 
 
-def test_in_a_program_that_has_not_imported_anyols(once):
+def test_in_a_program_that_has_not_imported_anyols(once, folder):
     program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).fit().nobs)"
     done = subprocess.run(
-        [sys.executable, "-c", program, FOLDER / "correlated.pickle"], capture_output=True, text=True
+        [sys.executable, "-c", program, folder / "correlated.pickle"], capture_output=True, text=True
     )
     assert (done.stdout, done.stderr) == ("1600\n", "")
