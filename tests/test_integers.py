@@ -159,3 +159,26 @@ def test_estimators_round_no_integers_and_keep_target_names(once):
         assert model.fit_.summary().to_frame().index.unique("target").tolist() == ["t", "y"]
     rows = [[START + i, float(sign)] for i, sign in enumerate(X[:, 1])]
     assert LinearRegression().fit(rows, pd.Series(STAMPS, dtype="Int64")).coef_ == pytest.approx([2, 3])
+
+
+def test_windows_over_a_frame_of_long_integers_and_floats(once, monkeypatch):
+    monkeypatch.setattr("anyols._tuning.LARGE_FRAME", 0)
+    frame = pd.DataFrame({"t": START + 1 + x.astype(np.int64), "z": X[:, 1]})
+    for window in (8, None):
+        assert anyols.fit_rolling(frame, y, window).coef[-1] == pytest.approx([2, 3])
+
+
+def test_residuals_of_a_long_target_are_right_or_refused(xp):
+    fit = anyols.fit(xp.array(X), STAMPS)
+    if xp.has_float64:
+        xp.close(fit.residuals(xp.array(X), STAMPS), y - 1 - X @ [2, 3])
+    else:
+        with pytest.raises(ValueError, match="Subtract an offset"):
+            fit.residuals(xp.array(X), STAMPS)
+    seconds = STAMPS - START + 2**32
+    xp.close(anyols.fit(xp.array(X), seconds).residuals(xp.array(X), seconds), y - 1 - X @ [2, 3], 1e-4)
+
+
+def test_members_as_a_tuple_of_columns(once):
+    columns = np.array(list("aaaabbbb")), np.zeros(8, int)
+    assert anyols.fit_groups(x, 2 * x, columns).predict(x, member=columns) == pytest.approx(2 * x)

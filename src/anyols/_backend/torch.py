@@ -62,7 +62,8 @@ class TorchBackend(DeviceBackend):
         return array.detach().float() if array.dtype == torch.bfloat16 else array.detach()
 
     def to_host(self, array: Native) -> Native:
-        return (array.detach().float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+        with torch._C._DisableFuncTorch():  # before version 2.11, torch.func would wrap the values again
+            return (array.detach().float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def worker(self, arrays: Sequence[Native]) -> Backend:
         # NumPy has syrk and cheaper calls, so it is about twice as fast on the same memory.
@@ -157,7 +158,9 @@ class TorchBackend(DeviceBackend):
     def squares(self, a: Native) -> Native:
         if self.tracked or self.traced:
             return super().squares(a)
-        return _squares(a, a) if a.dtype == torch.float64 else self.in_runs(_squares, a, a, RUN)
+        if a.dtype == torch.float64:
+            return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square_()  # one read, and no temporary
+        return self.in_runs(lambda a, b: (a * b).sum(-2, keepdim=True), a, a, RUN)
 
     def less_product(self, a: Native, column: Native, row: Native) -> Native:
         return a.addcmul_(column, row, value=-1)
@@ -183,10 +186,6 @@ def _has_full_float32(device: Any) -> bool:
         return not tf32 and torch.get_float32_matmul_precision() == "highest"
     settings = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return settings.matmul.fp32_precision in ("none", "ieee")
-
-
-def _squares(a: Native, _: Native) -> Native:
-    return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square_()  # one read, and no temporary
 
 
 def _numpy_can_view(tensor: Native) -> bool:
