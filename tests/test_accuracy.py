@@ -1,6 +1,7 @@
 """The accuracy promise, against exact arithmetic, and the ordinary data that breaks other solvers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import anyols
@@ -22,6 +23,64 @@ def test_promise(xp, dtype, seed):
     design, target = awkward(rng, rng.choice([20, 150, 1400]), rng.choice([2, 5, 13]), kappa, dtype)
     weights = (rng.random(len(target)) ** 3 + 1e-3).astype(dtype) if seed % 5 == 0 else None
     assert_promise(xp, np.asfortranarray(design) if seed % 2 else design, target, weights)
+
+
+def hard(seed, n):
+    """With κ from 1e2 to 1e7, and residuals that are orthogonal to X, as harm QR most."""
+    rng, kappa = np.random.default_rng(seed), 10.0 ** (2 + seed % 6)
+    design = conditioned(rng, n, 5, kappa) + rng.choice([0, 1, 30, 1e4], 5) * (seed % 4 > 0)
+    weights = rng.random(n) ** 8 + 1e-9 if seed % 5 == 0 else np.ones(n)
+    basis = np.linalg.qr(columns(np.ones(n), *(design - design.mean(axis=0)).T) * weights[:, None] ** 0.5)[0]
+    noise = rng.standard_normal(n)
+    noise = (noise - basis @ (basis.T @ noise)) / weights**0.5
+    target = design @ rng.standard_normal(5) + [0, 1e-3, 1, 30, 1][seed % 5] * noise
+    return design * 10.0 ** rng.integers(-5, 5, 5), target, weights if seed % 5 == 0 else None
+
+
+def assert_twelve_digits(coef, design, target, weights=None, **options):
+    expected, scale = exact.solve(design, target, weights, **options).coef, design.std(axis=0)
+    assert np.linalg.norm((coef - expected) * scale) < 1e-12 * np.linalg.norm(expected * scale)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_twelve_digits_whatever_the_residuals(xp, seed):
+    xp.need_float64()
+    if xp.name != "numpy" and seed % 5:
+        pytest.skip("the sweep is for NumPy")
+    design, target, weights = hard(seed, 200)
+    arrays = [None if a is None else xp.array(a) for a in (design, target, weights)]
+    fit = anyols.fit(*arrays[:2], weights=arrays[2])
+    assert_twelve_digits(xp.host(fit.coef), design, target, weights)
+
+
+@pytest.mark.parametrize("seed", [3, 5, 10, 17])
+def test_twelve_digits_on_long_data(once, seed, sampled):
+    design, target, weights = hard(seed, 17_000)
+    assert_twelve_digits(anyols.fit(design, target, weights=weights).coef, design, target, weights)
+
+
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+def test_twelve_digits_with_every_option(once, monkeypatch):
+    monkeypatch.setattr("anyols._tuning.LARGE_FRAME", 0)
+    design, target, _ = hard(17, 120)
+    weights, counts = 0.1 + np.arange(120) / 7, np.arange(120) % 4
+    found = anyols.fit(design, target, weights=weights, counts=counts).coef
+    assert_twelve_digits(found, *(a.repeat(counts, axis=0) for a in (design, target, weights)))
+    assert_twelve_digits(anyols.fit(pd.DataFrame(design), target).coef, design, target)
+    assert_twelve_digits(anyols.fit(design, target, ridge=1e-20).coef, design, target, ridge=1e-20)
+    plain = hard(4, 120)[:2]
+    assert_twelve_digits(anyols.fit(*plain, intercept=False).coef, *plain, intercept=False)
+
+    # Beside members that are easy, dependent and empty; and beside a target with gaps.
+    batch = np.stack([design, np.random.default_rng(0).random((120, 5)), design[:, [0, 0, 1, 2, 3]], design])
+    found = anyols.fit(batch, target, weights=np.arange(4)[:, None] + 0 * counts < 3).coef
+    assert_twelve_digits(found[0], design, target)
+    assert np.isnan(found[3]).all()
+    found = anyols.fit(design, columns(target, np.where(counts, target, np.nan)), missing="drop").coef
+    assert_twelve_digits(found[:, 1], design[counts > 0], target[counts > 0])
+    assert_twelve_digits(
+        anyols.fit_groups(design, target, counts > 0).coef[1], design[counts > 0], target[counts > 0]
+    )
 
 
 @pytest.mark.parametrize("kappa", [1, 1e2, 1e4])

@@ -97,11 +97,11 @@ def nist_digits(xp, name):
     return -np.log10(max(1e-15, np.max(np.abs(found / certified - 1))))
 
 
-NIST_DIGITS = {"Filip": 7, "Longley": 13, "Norris": 12, "Pontius": 12, "NoInt1": 14, "NoInt2": 14}
-NIST_DIGITS |= {"Wampler1": 9.5, "Wampler2": 13, "Wampler3": 9, "Wampler4": 7.5, "Wampler5": 5.5}
+NIST_DIGITS = {"Filip": 7.5, "Longley": 13, "Norris": 12, "Pontius": 12, "NoInt1": 14, "NoInt2": 14}
+NIST_DIGITS |= {"Wampler1": 14.5, "Wampler2": 13, "Wampler3": 14.5, "Wampler4": 14, "Wampler5": 12.5}
 
 
 def test_nist(xp):
     digits = {name: nist_digits(xp, name) for name in NIST_DIGITS}
     assert {name: found for name, found in digits.items() if found < NIST_DIGITS[name]} == {}
-    assert np.mean([found for name, found in digits.items() if not name.startswith("NoInt")]) > 10
+    assert np.mean([found for name, found in digits.items() if not name.startswith("NoInt")]) >= 13

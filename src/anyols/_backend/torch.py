@@ -160,7 +160,7 @@ class TorchBackend(DeviceBackend):
             return super().squares(a)
         if a.dtype == torch.float64:
             return torch.linalg.vector_norm(a, dim=-2, keepdim=True).square_()  # one read, and no temporary
-        return self.in_runs(lambda a, b: (a * b).sum(-2, keepdim=True), a, a, RUN)
+        return self.in_runs(lambda a, b: torch.sum(a * b, -2, keepdim=True), a, a, RUN)
 
     def less_product(self, a: Native, column: Native, row: Native) -> Native:
         return a.addcmul_(column, row, value=-1)

@@ -24,6 +24,7 @@ class Storage(NamedTuple):
     rounded: Array | bool  # which columns that applies to, (1, p). Integers are exact
     offset: Array | None = None  # (1, p): what was subtracted from the rounded columns since
     blur: float = 0.0  # the relative error of rows that stand in for others
+    verbatim: bool = True  # whether these are the user's own numbers, and not the result of other arithmetic
 
 
 class Source:
@@ -38,6 +39,7 @@ class Source:
     weighs: bool  # whether there are weights, counts or rows to drop
     repeats: bool  # whether there are counts
     drop: bool  # whether NaN removes a row
+    verbatim: bool  # as in its storage
 
     # Each kind of source has these three.
 
@@ -189,7 +191,7 @@ class Dense(Source):
         )
         self.n, self.p, self.k = X.shape[-2], X.shape[-1], y.shape[-1]
         self.m = lead + self.p
-        self.repeats = counts is not None
+        self.repeats, self.verbatim = counts is not None, origin is None or origin.verbatim
         self.weighs = weights is not None or self.repeats or drop
 
     def block(self, rows: slice | Array | None = None) -> Block:

@@ -34,6 +34,7 @@ class View(Source):
     def _stand_on(self, inner: Source) -> None:
         self.inner, self.batch, self.weighs, self.repeats = inner, inner.batch, inner.weighs, inner.repeats
         self.lead, self.p, self.m, self.k, self.drop = inner.lead, inner.p, inner.m, inner.k, inner.drop
+        self.verbatim = inner.verbatim
 
 
 class Indexed(View):

@@ -22,6 +22,7 @@ def solve_rolling(source: Dense, ridge: Array | None, window: int, first: int, m
     backend, xp = source.backend, source.backend.xp
     if source.drop:
         source = source.masked(source.block().used).replace(drop=False)
+    source = source.replace(origin=source.storage()._replace(verbatim=False))  # windows are sums of sums
     plan, wanted = Plan.of(max(1, min(window, source.n)), source.m), _wanted(source, window, first, min_rows)
     results, left = _Results(source), wanted
     if backend.any(wanted):

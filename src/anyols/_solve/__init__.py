@@ -12,6 +12,7 @@ units        powers of two, for squares that overflow or vanish
 least_norm   the rank, and the space in which the solution of least norm lies
 inverse      W in that space, with any ridge
 refine       more steps, until the coefficients are accurate
+split        split products, for the digits that rounding in those steps would cost
 wide         the front path for more columns than rows
 centring     the reflection that sets the intercept apart
 tangent      what derivatives need of a solve

@@ -10,6 +10,7 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from anyols._backend import Array, Backend, DType, Operand
+from anyols._backend.arithmetic import RUN
 from anyols._data.moments import Moments
 from anyols._data.source import Source
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 GROWTH = 16  # a run of products is off by at most about this many eps, relative to the norms of its columns
 MAX_PASSES = 12  # each gains three digits in float32 or seven in float64, and two may go on the shift
 MAX_STEPS = 6  # each gains a factor of κ·eps, so more would help only where no digit is to be had
+CUT = 2.0**-22  # each cut of a split product leaves about this share of the rounding
 TEXT_ROUNDING = 2e-14  # of a number that was written with 15 digits, and then used in a few operations
 UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
 
@@ -74,10 +76,8 @@ def loss(backend: Backend, R: Array, W: Array, squares: Array, variances: Array,
         return bound
     # That is loose for many mild correlations, and would cost another pass. 2κ² is a bound too.
     norms = backend.xp.sqrt(squares)
-    kappa_squared = _norm_squared(backend, W * norms.mT, bound + (m - 2)) * _norm_squared(
-        backend, R / norms, m
-    )
-    return backend.xp.minimum(bound, 2 * kappa_squared)
+    largest = _norm_squared(backend, R / norms, m)
+    return backend.xp.minimum(bound, 2 * largest * _norm_squared(backend, W * norms.mT, bound + (m - 2)))
 
 
 def expected_loss(sample: Factored) -> Array:
@@ -123,7 +123,7 @@ def storage_noise(source: Source, x_shift: Array, weight: Array, norms: Array) -
     Storing a column rounds it relative to its norm before centring. Computing it from the other columns
     rounds it some more.
     """
-    backend, (eps, rounded, offset, blur) = source.backend, source.storage()
+    backend, (eps, rounded, offset, blur, _) = source.backend, source.storage()
     noise = _relative_noise(source, eps if eps > blur else blur) * norms
     if rounded is False:
         return noise
@@ -166,13 +166,38 @@ def first_step_suffices(source: Source, error: Array, squares: Operand = 0, rss:
     return (error <= allowed.coef) & (error * squares <= allowed.rss * rss)
 
 
-def step_suffices(
-    factored: Factored, moments: Moments, inverse: Inverse, step: Step, scaled: bool = False
-) -> Array:
-    """Whether b and rss are within the tolerances, or else as good as Householder's QR would make them.
+def is_exacting(source: Source) -> bool:
+    """Whether b must meet its tolerance, by split products if need be. Else QR's error will do."""
+    return source.verbatim and source.dtype != source.backend.single
 
-    A step's error is in proportion to its length. Sizes and errors of b are squared here. `scaled` says that
-    y is known to be in range.
+
+def pass_rounding(source: Source, kappa_squared: Array, size: Array, rss: Array, cuts: int = 0) -> Array:
+    """The squared error in b that rounding in r and in Aᵀr leaves, however many steps are taken."""
+    share = CUT ** (2 * cuts) if cuts else min(1.0, RUN / source.n)  # the errors of many runs average out
+    unit = source.backend.eps[source.backend.wide] ** 2
+    return unit * kappa_squared * (CUT ** (2 * cuts) * size + share * kappa_squared * rss)
+
+
+def cuts_needed(factored: Factored, inverse: Inverse, step: Step, members: Array | bool) -> int:
+    """For split products to bring some members' b within the tolerance: 0 if plain ones do, and at most 2."""
+    source, backend = factored.source, factored.source.backend
+    if not is_exacting(source):
+        return 0
+    size = backend.squares((factored.factor.norms.mT * step.b)[..., source.lead :, :])
+    errors = (pass_rounding(source, inverse.kappa_squared, size, step.rss, cuts) for cuts in (0, 1))
+    allowed = (_DOUBLE.coef / 10) ** 2 * size  # the spare digit is for the smaller slopes and the intercept
+    plain, once = backend.alls([~((a > allowed) & members) for a in errors])
+    # Weights come in after the cut, and may favour rows that it left few bits.
+    return 0 if plain or not source.p else 1 if once and not source.weighs else 2
+
+
+def step_suffices(
+    factored: Factored, moments: Moments, inverse: Inverse, step: Step, cuts: int | None = None
+) -> Array:
+    """Whether b and rss are within the tolerances, or else as good as the passes can make them.
+
+    A step's error is in proportion to its length. Sizes and errors of b are squared here. `cuts` is that of
+    the last pass, or None on the front path, where y may be out of range and more exact passes may follow.
     """
     source, norms, dtype = factored.source, factored.factor.norms.mT, factored.frame.dtype
     backend, allowed, from_zero = source.backend, tolerances(source), step.change is step.b
@@ -181,23 +206,27 @@ def step_suffices(
         length = backend.squares(b if from_zero else norms * step.change)
     else:
         length = inverse.kappa_squared * step.fall
-    rss, squares, size, length, error = backend.light(
-        step.rss, moments.squares, backend.squares(b[..., source.lead :, :]), length, inverse.error
+    size = backend.squares(b[..., source.lead :, :])
+    rss, squares, size, length, error, kappa_squared = backend.light(
+        step.rss, moments.squares, size, length, inverse.error, inverse.kappa_squared
     )
     if inverse.direct and not step.damped:
         rss_error = rounded * (squares + length)
     else:
         rss_error = rounded * squares + error * backend.xp.sqrt(step.fall) * backend.xp.sqrt(squares)
     b_error, b_allowed, rss_allowed = error * error * length, allowed.coef**2 * size, allowed.rss * rss
+    if exacting := cuts is None and is_exacting(source) and source.p > 0:
+        b_error = b_error + pass_rounding(source, kappa_squared, size, rss)
     if from_zero and not backend.waits:  # the usual case, in which a good rss vouches for y as well
         within = (b_error < b_allowed) & (rss_error + tiny < rss_allowed)
         if backend.all(within):
             return within
 
     unit = (backend.eps[source.dtype] / 2) ** 2  # one rounding of the data, which QR could not avoid
-    b_allowed = b_allowed + unit * inverse.kappa_squared * (size + step.rss)
+    if not exacting:
+        b_allowed = b_allowed + unit * CUT ** (2 * (cuts or 0)) * inverse.kappa_squared * (size + step.rss)
     accurate = (b_error < b_allowed) & (rss_error < rss_allowed + unit * size)
-    if scaled:  # more steps cannot help once they are mere rounding
+    if cuts is not None:  # more steps cannot help once they are mere rounding
         return accurate | (step.fall - GROWTH * unit * size <= 0) | (moments.y_squares == 0)
     accurate = accurate & (moments.y_squares > tiny)
     if source.lead:  # for R²

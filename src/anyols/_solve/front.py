@@ -7,7 +7,7 @@ from anyols._backend import Array
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factor, Factored, cholesky
 from anyols._solve.solution import Solution, failures
-from anyols._solve.step import Inverse, conclusion, on_slopes, residual_pass, take_step
+from anyols._solve.step import Inverse, conclusion, from_guess, on_slopes, take_step
 from anyols._solve.tangent import tangent_of
 
 
@@ -19,7 +19,8 @@ def front(factored: Factored, ridge: Array | None, tangent: bool = False, twice:
     inverse = Inverse.of(backend, factor if damping is None else _penalised(factored, damping), basis is None)
     step = take_step(backend, frame, moments, inverse, damping)
     if twice:
-        frame, moments = residual_pass(source, frame, moments, step.b)
+        frame = from_guess(source, frame, moments, step.b)
+        moments = source.moments(frame, gram=False)
         step = take_step(backend, frame, moments, inverse, damping)
 
     found = conclusion(source, frame, moments, step, factor.W)

@@ -42,12 +42,12 @@ def plan(source: Source) -> Plan:
     choices = {}
     for kind in (dtype, backend.wide):
         rounding = bounds.rounding(backend, kind)
-        from_zero, from_guess = (
+        from_zero, guessed = (
             frame.replace(dtype=kind),
             frame.replace(dtype=kind, coef=backend.cast(b, kind)),
         )
         choices[from_zero] = bounds.first_step_suffices(source, rounding * loss, pilot.moments.squares, rss)
-        choices[from_guess] = bounds.factor_suffices(source, rounding * pilot.factor.loss)
+        choices[guessed] = bounds.factor_suffices(source, rounding * pilot.factor.loss)
     *suits, trusted = backend.alls([*choices.values(), usable])
     if trusted and any(suits):
         return Plan(list(choices)[suits.index(True)])

@@ -1,7 +1,7 @@
 """The way for members that the front path fails: a trusted factor, the rank, then steps until b is accurate.
 
 Each further step is one cheap pass over the residuals. These are the corrected seminormal equations (Björck,
-1987), repeated.
+1987), repeated. Where rounding in that pass would limit the result, it takes split products.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from anyols._solve.inverse import explicit, identified_space, invert, ridge_sett
 from anyols._solve.least_norm import RowSpace
 from anyols._solve.pilot import plan
 from anyols._solve.solution import Solution
-from anyols._solve.step import conclusion, on_slopes, residual_pass, take_step
+from anyols._solve.split import about_zero, split_moments
+from anyols._solve.step import conclusion, from_guess, on_slopes, take_step
 from anyols._solve.tangent import tangent_of
 from anyols._solve.units import in_user_units, units_of
 
@@ -47,15 +48,21 @@ def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored 
         frame = frame.replace(coef=None)
         moments = source.moments(frame, gram=False)
 
+    cuts, norms, whole = 0, factor.norms[..., source.lead :], space is None or space.rank == source.p
     for remaining in reversed(range(bounds.MAX_STEPS)):
         step = take_step(backend, frame, moments, inverse, damping)
-        done = backend.all(sufficed := bounds.step_suffices(factored, moments, inverse, step, scaled=True))
+        needed = bounds.cuts_needed(factored, inverse, step, whole)
+        done = needed <= cuts and backend.all(bounds.step_suffices(factored, moments, inverse, step, cuts))
         if done or not remaining:
             break
-        frame, moments = residual_pass(source, frame, moments, step.b)
+        frame, cuts = from_guess(source, frame, moments, step.b), max(cuts, needed)
+        moments = (
+            split_moments(source, frame, moments, norms, cuts) if cuts else source.moments(frame, gram=False)
+        )
 
     found = conclusion(source, frame, moments, step, factor.W if source.n >= source.m else None)
-    found.failed, found.escalated = None if done else ~sufficed, backend.full((1, 1), True, xp.bool)
+    found.failed = None if done else ~bounds.step_suffices(factored, moments, inverse, step, 0)
+    found.escalated = backend.full((1, 1), True, xp.bool)
     if identified:
         found.rank, found.estimable = identified.rank, identified.estimable
         has_variance = found.W is not None or backend.any(found.rank + source.lead < found.nobs)
@@ -65,6 +72,9 @@ def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored 
         found.tangent = tangent_of(
             factored, inverse, found.rank if space is None else space.rank, space, ridge
         )
+    if cuts and source.lead and frame.coef is not None:
+        squares = backend.join(norms * norms, moments.y_squares, axis=-1)
+        found = about_zero(source, found, frame.coef, step.change, squares)
     return in_user_units(source, found)
 
 

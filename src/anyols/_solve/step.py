@@ -59,14 +59,13 @@ def take_step(
     return Step(b, change, fall, rss, damping is not None)
 
 
-def residual_pass(source: Source, frame: Frame, moments: Moments, b: Array) -> tuple[Frame, Moments]:
-    """A pass over the residuals of b, with y now about its mean."""
+def from_guess(source: Source, frame: Frame, moments: Moments, b: Array) -> Frame:
+    """The frame for a pass over the residuals of b, with y now about its mean."""
     backend, y_shift = source.backend, frame.y_shift
     if source.lead:
         y_shift = to_mean(backend, y_shift, moments.y_sums, moments.weight)
         b = backend.join(b[..., :1, :] - (backend.widened(y_shift) - frame.y_shift), b[..., 1:, :], axis=-2)
-    frame = frame.replace(y_shift=y_shift, coef=backend.cast(b, frame.dtype))
-    return frame, source.moments(frame, gram=False)
+    return frame.replace(y_shift=y_shift, coef=backend.cast(b, frame.dtype))
 
 
 def on_slopes(source: Source, value: Array, intercept: float = 0.0) -> Array:

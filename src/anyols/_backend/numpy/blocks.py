@@ -50,7 +50,8 @@ def shifted(
     copied, (a, shift) = type(a) is Columns, backend.unrounded(a, shift)
     if copied and (factors is None or factors.shape[:-2] == a.shape[:-2]):
         return _weigh(a.astype(dtype, copy=False), factors, used)
-    if factors is None and a.dtype == dtype and a.shape[-2] > RUN and _blas_can_read(a) and not shift.any():
+    is_plain = factors is None and used is None and a.dtype == dtype
+    if is_plain and a.shape[-2] > RUN and _blas_can_read(a) and not shift.any():
         return a
     if factors is not None and factors.shape[:-2] != a.shape[:-2]:
         a = np.broadcast_to(a, np.broadcast_shapes(a.shape, factors.shape))
