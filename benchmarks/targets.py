@@ -57,6 +57,16 @@ def large(name, target, **shape):
     return Case(name, lambda: fitting(**shape), target, at_least(0.8, OURS, ours=TENSORS))
 
 
+def with_offsets(**shape):
+    X, y = problem(**shape)
+    X += 10
+    return Work(
+        ours={OURS: partial(ours, X, y)},
+        peers=lambda: {name: call for name, call in peers(X, y).items() if name in FASTEST},
+        error=slope_error(X, y),
+    )
+
+
 CASES = [
     large("500k x 100, float64", at_least(2, *FASTEST), n=500_000, p=100),
     large("500k x 100, float32", at_least(2, *FASTEST), n=500_000, p=100, dtype="float32"),
@@ -67,4 +77,13 @@ CASES = [
     large("batch of 20,000 x (100 x 8)", at_least(4, GELS), n=100, p=8, batch=(20_000,)),
     large("500 x 20, 100,000 targets", at_least(8, SKLEARN), n=500, p=20, k=100_000),
     Case("442 x 10", lambda: fitting(n=442, p=10), at_least(3, SKLEARN), at_most(1.5, LSTSQ)),
+    *(
+        Case(
+            f"{n:,} x {p} with offsets, {dtype}",
+            partial(with_offsets, n=n, p=p, dtype=dtype),
+            at_least(2, *FASTEST),
+        )
+        for n, p in [(2_000_000, 8), (1_000_000, 16), (1_000_000, 40), (400_000, 100), (100_000, 300)]
+        for dtype in ("float64", "float32")
+    ),
 ]
