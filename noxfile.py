@@ -14,7 +14,7 @@ nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).resolve().parent
-TORCH = "torch==2.13.0"
+TORCH, JAX = "torch==2.13.0", "jax==0.10.2"
 # pip compiles nothing, so Python must be free to cache the few modules that it imports.
 CACHED = {"PYTHONDONTWRITEBYTECODE": None}
 LEAN = CACHED | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the test workers share the cores
@@ -99,7 +99,8 @@ def torch(session):
 @nox.session(python=False)
 def jax(session):
     """Run the tests on JAX, with and without float64, and some without the shortcut through NumPy."""
-    run_tests(session, "autodiff", "jax", "jax>=0.10")
+    session.env["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"  # which halves the time spent compiling
+    run_tests(session, "autodiff", "jax", JAX)
 
 
 @nox.session(python=False)
@@ -121,7 +122,7 @@ def oldest_torch(session):
 @nox.session(python=False)
 def docs(session):
     """Run the code in the README, the docs and the examples."""
-    packages = TORCH, "jax>=0.10", "polars", "dask[array,distributed]", "transformers"
+    packages = TORCH, JAX, "polars", "dask[array,distributed]", "transformers"
     python = shared(session, "autodiff", "-e", ".[examples,formula]", *packages)
     python("tests/run_docs.py", ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), env=DOCS)
     with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):

@@ -47,6 +47,11 @@ def chosen(config):
     return config.getoption("backend") or installed
 
 
+def torch_takes_a_stand_in():
+    registration = importlib.import_module("torch.utils.backend_registration")
+    return hasattr(registration, "_setup_privateuseone_for_python_backend")
+
+
 def pytest_configure(config):
     if "cuda" in chosen(config) and not (
         importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
@@ -54,7 +59,7 @@ def pytest_configure(config):
         raise pytest.UsageError("--backend cuda needs torch and a GPU that it can use")
     if "cupy" in chosen(config):
         standins.load_cupy()
-    if "torch" in chosen(config):
+    if "torch" in chosen(config) and torch_takes_a_stand_in():
         importlib.import_module("standins.card")
 
 
@@ -167,6 +172,8 @@ def treat_card_as_mps(monkeypatch):
 @pytest.fixture
 def xp(request, monkeypatch):
     name = request.param
+    if "card" in name and not torch_takes_a_stand_in():
+        pytest.skip("this version of PyTorch cannot take a device that is written in Python")
     with ExitStack() as stack:
         if name in ("torch-native", "jax-device"):
             # Arrays on the CPU normally go through NumPy. This runs them through the code for a GPU.
