@@ -157,6 +157,11 @@ class Place:
         if self.is_stand_in:
             pytest.skip(f"the stand-in has no {feature}")
 
+    def need_torch_compile(self):
+        self.need_real_device("compiler")
+        if self.module.__version__ < "2.13":  # which PyTorch compares as versions
+            pytest.skip("torch.compile traces a fit from PyTorch 2.13 on")
+
 
 def treat_card_as_mps(monkeypatch):
     """The stand-in cannot take MPS's name, so only the backend's constructor is told that name."""

@@ -102,6 +102,7 @@ def test_torch_func(xp, torch, kind):
 def test_torch_compile(xp, torch):
     if xp.name != "torch":
         pytest.skip("compiled code takes the same route as on plain torch")
+    xp.need_torch_compile()
     torch.compiler.reset()
     arrays = [xp.array(a).requires_grad_() for a in DATA]
     value = torch.compile(loss("HC3"), fullgraph=True, backend="aot_eager")(*arrays)

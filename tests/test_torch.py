@@ -22,6 +22,8 @@ def modules(torch):
 @pytest.mark.parametrize("route", ["backward", "func", "compile"])
 def test_gradients_under_autocast(xp, torch, kind, route):
     xp.need_real_device("autocast")
+    if route == "compile":
+        xp.need_torch_compile()
 
     def loss(y):
         return anyols.fit(design, y).predict(design[:1]).sum()
@@ -96,7 +98,7 @@ def test_ridge_head_learns_the_logarithm(xp, modules):
 
 @pytest.mark.parametrize("learn", [True, False])
 def test_ridge_head_survives_saving_moving_and_copying(xp, torch, modules, learn):
-    xp.need_real_device("compiler")
+    xp.need_torch_compile()
     head, loaded, file = (
         modules.RidgeHead(8, learn_ridge=learn),
         modules.RidgeHead(learn_ridge=learn),

@@ -32,6 +32,7 @@ def transforms(xp):
     xp.module.compiler.reset()
 
     def compiled(f):
+        xp.need_torch_compile()
         return xp.module.compile(f, fullgraph=True)
 
     return SimpleNamespace(
@@ -139,6 +140,7 @@ def test_compiled_with_changing_sizes(xp, transforms):
 
 
 def test_compiled_with_changing_batches(xp, torch, transforms):
+    xp.need_torch_compile()
     compiled = torch.compile(lambda X, y: anyols.fit(X, y).predict(X), fullgraph=True, backend="aot_eager")
     for members in (4, 5, 7, 1):
         design = xp.array([X] * members).requires_grad_()
@@ -148,6 +150,7 @@ def test_compiled_with_changing_batches(xp, torch, transforms):
 
 
 def test_the_first_fit_of_a_program_may_be_compiled(xp, torch, transforms):
+    xp.need_torch_compile()
     program = """if True:
         import anyols, torch
         slope = torch.compile(lambda x: anyols.fit(x, 2 * x).coef, fullgraph=True, backend="aot_eager")
