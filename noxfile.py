@@ -79,7 +79,7 @@ def numpy(session):
 def cupy(session):
     """Run the tests on CuPy if there is an NVIDIA GPU, and otherwise on its stand-in."""
     if has_gpu():
-        run_tests(session, "cuda", "cupy", "-e", ".[cupy]")
+        run_tests(session, "cuda", "cupy", "cupy-cuda12x[ctk]>=14")
     else:
         run_tests(session, "plain", "cupy")
 

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import anyols
@@ -89,3 +90,12 @@ def test_importing_changes_nothing_in_the_process():
         assert before == (numpy.geterr(), threadpoolctl.threadpool_info(), psutil.Process().num_threads())
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_extras_ask_for_what_is_tested():
+    checkout = Path(__file__).parents[1]
+    project = tomllib.loads((checkout / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    assert all("[ctk]" in extras[name][0] for name in extras if name.startswith("cupy"))  # CUDA's libraries
+    oldest = extras["torch"][0].removeprefix("torch>=")
+    assert f'"pytorch-cpu={oldest}"' in (checkout / "noxfile.py").read_text(encoding="utf-8")
