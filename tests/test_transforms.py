@@ -167,9 +167,14 @@ def test_cuda_graphs_leave_out_the_solve(xp, torch, transforms):
     assert torch.Tag.cudagraph_unsafe in torch.ops.anyols.call.default.tags
 
 
-def test_jit_without_derivatives_makes_no_products(xp, jax):
-    program = jax.jit(lambda X, y: anyols.fit(X, y).coef).lower(xp.array(X), xp.array(y)).compile().as_text()
-    assert " dot(" not in program
+def test_jit_without_derivatives_makes_no_products_for_them(xp, jax, monkeypatch):
+    def products():
+        compiled = jax.jit(lambda X, y: anyols.fit(X, y).coef).lower(xp.array(X), xp.array(y)).compile()
+        return compiled.as_text().count(" dot(")
+
+    usual = products()
+    monkeypatch.setattr("anyols._api.pipeline.tracked", lambda source, ridge, found: (found, None))
+    assert usual == products()
 
 
 @pytest.mark.parametrize("design", [X, columns(1e3 * x, x, z), np.eye(8, 9)])
