@@ -6,7 +6,7 @@ from dataclasses import dataclass
 OPEN = []  # the counts of each `counted` block that is running
 
 
-@dataclass(eq=False)
+@dataclass
 class Counts:
     launches: int = 0
     waits: int = 0  # times that the host stops until the device has caught up
@@ -20,7 +20,7 @@ def counted():
     try:
         yield counts
     finally:
-        OPEN.remove(counts)
+        OPEN.pop()
 
 
 def note(**amounts):

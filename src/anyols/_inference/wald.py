@@ -37,7 +37,9 @@ def overall(model: Variances) -> Spread:
         share = xp.sum(basis * (model.sandwich.lone @ basis), axis=(-2, -1), keepdims=True)
         known = known & (share <= lone_tolerance(backend))
     slopes = model.finite(found.coef[..., lead:, :])
-    return _distance(model, R @ slopes, basis, backend.cast(found.rank, backend.wide), known)
+    gap = R @ slopes
+    gap = gap + R @ (slopes - model.W[..., lead:, lead:] @ gap)  # R is an inverse, which rounds by κ·eps
+    return _distance(model, gap, basis, backend.cast(found.rank, backend.wide), known)
 
 
 def _distance(model: Variances, gap: Array, basis: Array, q: Array, known: Array) -> Spread:

@@ -43,7 +43,7 @@ def split_moments(source: Source, frame: Frame, known: Moments, norms: Array, cu
     def of_block(block: Block) -> tuple[Pair, Moments]:
         sizes, growth = norms, max(math.sqrt(block.n), source.m)
         if block.used is not None:  # here the rows have no weights yet
-            sizes = backend.norms(backend.shifted(block.X, frame.x_shift, backend.wide, *[block.used] * 2))
+            sizes = backend.norms(backend.shifted(block.X, frame.x_shift, backend.wide, None, block.used))
         X = _centred_parts(block, frame.x_shift, sizes, growth, cuts)
         y, y_shift = _unrounded(block, block.y, frame.y_shift)
         r = weighed = _residuals(backend, X, Pair(y).plus(-y_shift), b, sizes, growth)
@@ -152,4 +152,4 @@ def _unrounded(block: Block, a: Array, shift: Array) -> tuple[Array, Array]:
     """A finite float64 array and a shift, with the same difference. Only long integers need that changed."""
     backend, shift = block.backend, block.backend.widened(shift)
     long = backend.xp.where(abs(shift) > 2.0**50, shift, 0.0)
-    return backend.shifted(a, long, backend.wide, block.used, block.used), shift - long
+    return backend.shifted(a, long, backend.wide, None, block.used), shift - long

@@ -48,6 +48,7 @@ def shifted(
     backend: Backend, a: Native, shift: Native, dtype: DType, factors: Native, used: Native
 ) -> Native:
     copied, (a, shift) = type(a) is Columns, backend.unrounded(a, shift)
+    factors = used if factors is None else factors
     if copied and (factors is None or factors.shape[:-2] == a.shape[:-2]):
         return _weigh(a.astype(dtype, copy=False), factors, used)
     is_plain = factors is None and used is None and a.dtype == dtype
