@@ -16,6 +16,7 @@ from anyols._data.source import Dense
 from anyols._inference.covariances import CLASSICAL
 from anyols._inference.variances import Variances
 from anyols._inputs import arrays, limits
+from anyols._inputs.packing import packing_for
 from anyols._inputs.problem import Problem, read_problem
 from anyols._inputs.values import NO_ROWS
 from anyols._merge.digest import from_solution, solve_digest
@@ -260,20 +261,19 @@ class Accumulator:
         apart = source.backend is not home or joint.on_host
         state = new if apart else joint
 
-        def grown(source: Dense) -> Stream:
-            backend, stream, source = source.backend, state.stream, screened(source)
+        def grown(source: Dense) -> State:
+            own = state.refined(packing_for(source))
+            source = screened(source, packing=own.layout.packing)
             limits.check_memory(source)
-            if len(source.batch) > len(stream.batch):
-                stream = stream.by_target(backend, source.batch[-1])
-            elif len(source.batch) < len(stream.batch):
-                source = source.by_target()
-            return backend.reserved(source.workers, lambda: stream.plus_rows(source))
+            return own._replace(
+                stream=source.backend.reserved(source.workers, lambda: own.stream.plus_rows(source))
+            )
 
         whole = source.members(
             self._batch, lambda a: arrays.with_axes(source.backend.export(a), len(self._batch) + 2)
         )
         whole.dtype = state.layout.dtype(source.backend)
-        state = state._replace(stream=run(problem._replace(source=whole), grown))
+        state = run(problem._replace(source=whole), grown)
         if apart:
             self._take(state.moved(home.full((0,), 0.0)), "This chunk")
         else:
@@ -308,7 +308,7 @@ class Accumulator:
         header = {"kind": "accumulator", "batch_shape": list(self._batch), "intercept": self._intercept}
         if (state := self._state) is None:
             return header, {}
-        own, saved = state.contents(separate=state.stream.batch != self._batch)
+        own, saved = state.contents()
         return header | own, saved
 
     @on_its_gpu

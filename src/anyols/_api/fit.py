@@ -13,6 +13,7 @@ from anyols._backend import NUMPY, Array, is_dask, is_host_data, on_its_gpu
 from anyols._inputs.arrays import read_flag, read_ridge, unwrapped
 from anyols._inputs.compute_on import read_compute_on
 from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
+from anyols._inputs.packing import packing_for
 from anyols._inputs.problem import Problem, read_problem
 from anyols._results.fit import Fit
 
@@ -120,5 +121,8 @@ def fit_problem(
             for array, value in zip([*source.arrays, ridge], given, strict=True)
         )
         problem = problem._replace(source=source.on(backend, arrays))
+    elif source.drop and not state.traced:
+        options = options._replace(packing=run(problem, packing_for))
+        problem = problem._replace(layout=problem.layout._replace(packing=options.packing))
     found, later = run(problem, partial(estimate, options), ridge, labels, quiet=options.quiet)
     return present(problem, found, ridge, later)

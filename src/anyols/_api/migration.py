@@ -20,6 +20,7 @@ from anyols._inference.covariances import named
 from anyols._inputs import layout
 from anyols._inputs.cov import HAC, Cluster
 from anyols._inputs.layout import Members
+from anyols._inputs.packing import Packing
 from anyols._merge import digest, gram_sum, stream
 from anyols._results import fit as fits
 from anyols._results import storage, summary
@@ -71,7 +72,8 @@ class Accumulator:
             own, eps, integers = state["_seen"]
             parts, coarse = tuple(digest.Digest(*fields) for fields in digests), eps > 1e-10
             rows = stream.Stream(batch, lead, parts, sums and _gram_sum(*sums), merges, wait, coarse)
-            new._state = State(rows, like, _layout(*own), eps, integers)
+            packing = None if batch == state["_batch"] else Packing.singly(batch[-1])
+            new._state = State(rows, like, _layout(*own)._replace(packing=packing), eps, integers)
         vars(self).update(vars(new))
         self.__class__ = accumulator.Accumulator  # type: ignore[assignment]
 

@@ -9,9 +9,9 @@ from anyols._api.progress import watched
 from anyols._autodiff.opaque import Opaque, Outline, Setting
 from anyols._autodiff.tracking import Later, tracked
 from anyols._backend import NUMPY, Array, Backend, backend_of, is_host_data
-from anyols._data.faults import all_faults, bad_members, keeping_gaps, overcounted
+from anyols._data.faults import Fault, all_faults, bad_members, keeping_gaps, overcounted, targets_differ
 from anyols._data.records import by_target, each, with_batch
-from anyols._data.source import Dense, Source
+from anyols._data.source import Dense, Rows, Source
 from anyols._data.views import Offloaded, View
 from anyols._errors import BadValues, warn
 from anyols._inference.covariances import CLASSICAL, Covariance
@@ -19,13 +19,13 @@ from anyols._inference.sandwich import with_sandwich
 from anyols._inputs import limits, values
 from anyols._inputs.arrays import is_good_ridge
 from anyols._inputs.layout import PENALISED
+from anyols._inputs.packing import Packing
 from anyols._inputs.problem import Problem
 from anyols._results.fit import Fit
 from anyols._solve.solution import Sandwich, Solution, Tangent, for_single
 from anyols._solve.solve import has_front, solve
 
 Result = TypeVar("Result")
-Rows = TypeVar("Rows", bound=Source)
 
 
 class Options(NamedTuple):
@@ -33,6 +33,7 @@ class Options(NamedTuple):
     gpu: Backend | None = None  # for host data, where the passes run
     progress: bool = False
     quiet: bool = False  # whether a bad member gives NaN even where an error could be raised
+    packing: Packing | None = None  # for targets that lose different rows. Without it each is a member
 
 
 PLAIN = Options()
@@ -102,19 +103,20 @@ def estimate(
     return _with_covariance(source, found, ridge, labels, options), later
 
 
-def screened(source: Rows, fixed: bool = False) -> Rows:
-    """If there are rows to drop, scan them. Where targets lose different rows, each becomes a member."""
-    if not source.drop:
-        return source
-    faults = all_faults(source)
-    if any(fault.is_error(drop=True) for fault in faults):
-        raise BadValues
-    source = source if faults else source.edited(lambda dense: dense.replace(drop=False))
-    return (
-        source.by_target()
-        if source.k > 1 and (fixed or any(fault.name == "y" for fault in faults))
-        else source
-    )
+def screened(source: Rows, fixed: bool = False, packing: Packing | None = None) -> Rows:
+    """If there are rows to drop, scan them. Targets that lose different rows go into different members."""
+    if source.drop:
+        faults = all_faults(source)
+        if any(fault.is_error(drop=True) for fault in faults):
+            raise BadValues
+        source = source if faults else source.edited(lambda dense: dense.replace(drop=False))
+        if (
+            packing is None
+            and source.k > 1
+            and (fixed or (Fault("y", "NaN") in faults and targets_differ(source)))
+        ):
+            return source.by_target()
+    return packing.rows(source) if packing else source
 
 
 def without_bad_members(source: Dense, ridge: Array | None, setting: Setting) -> tuple[Dense, Array | None]:
@@ -146,12 +148,12 @@ def _from_values(
 
 
 def _solved(source: Source, ridge: Array | None, options: Options, setting: Setting) -> Solution:
-    if source.backend.compiles and isinstance(source, Dense) and not options.progress:
+    if source.backend.compiles and isinstance(source, Dense) and not (options.progress or options.packing):
         found = _SOLVE.if_usual(source, ridge, setting)
         if found is not None:
             return found
     if source.drop:
-        axes, source = len(source.batch), screened(source, setting.fixed)
+        axes, source = len(source.batch), screened(source, setting.fixed, options.packing)
         ridge = ridge if ridge is None or len(source.batch) == axes else ridge[..., None]
         limits.check_memory(source)
     if not options.progress:
@@ -214,7 +216,8 @@ def _with_covariance(
             [backend.full((*batch, 1, 1), 0, a.dtype) for a in labels],
         )
     if found.coef.ndim > len(batch) + 2:
-        source, labels = source.by_target(), [codes[..., None, :, :] for codes in labels]
+        source = options.packing.rows(source) if options.packing else source.by_target()
+        labels = [codes[..., None, :, :] for codes in labels]
     with (
         watched(source, "Covariance")
         if options.progress and not backend.traced

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from anyols._backend import NUMPY, Array, Backend, Native, backend_of
-from anyols._data.records import by_target
 from anyols._data.source import Storage
 from anyols._inputs.layout import Layout, listed
+from anyols._inputs.packing import Packing, finer
 from anyols._merge.digest import Digest
 from anyols._merge.stream import Stream
 from anyols._results import storage
@@ -68,17 +68,25 @@ class State(NamedTuple):
     def merged(self, other: State, subject: str) -> State:
         if other.backend.has_float64 and not self.backend.has_float64:
             return self._kept(self.like, on_host=True).merged(other, subject)
-        joint, digests = self.joint(other, subject), other.digests_on(self.backend)
+        joint = self.joint(other, subject).refined(other.layout.packing)
+        digests = other.repacked(joint.layout.packing).digests_on(self.backend)
+        stream = self.on_small_factors(lambda backend: joint.stream.plus(backend, digests))
+        return joint._replace(stream=stream._replace(coarse=stream.coarse or other.stream.coarse))
 
-        def grown(backend: Backend) -> Stream:
-            stream, more, axes = self.stream, digests, len(other.stream.batch)
-            if len(stream.batch) < axes:
-                stream = stream.by_target(backend, other.stream.batch[-1])
-            elif len(stream.batch) > axes:
-                more = tuple(map(by_target, more))
-            return stream.plus(backend, more)._replace(coarse=stream.coarse or other.stream.coarse)
+    def refined(self, packing: Packing | None) -> State:
+        """With the targets also kept apart as in this packing."""
+        return self.repacked(finer(self.layout.packing, packing, self.stream.lead + len(self.integers)))
 
-        return joint._replace(stream=self.on_small_factors(grown))
+    def repacked(self, packing: Packing | None) -> State:
+        stream, old = self.stream, self.layout.packing
+        if packing is None or packing is old:
+            return self
+        digests = self.on_small_factors(
+            lambda backend: tuple(packing.repacked(backend, digest, old) for digest in stream.parts(backend))
+        )
+        batch = (*stream.batch[: -1 if old else None], len(packing.slots))
+        stream = stream._replace(batch=batch, digests=digests, sums=None)
+        return self._replace(stream=stream, layout=self.layout._replace(packing=packing))
 
     def moved(self, like: Native) -> State:
         """In another array's library, and on its device."""
@@ -96,10 +104,11 @@ class State(NamedTuple):
         own = self.backend
         return tuple(_moved(digest, own, backend) for digest in self.on_small_factors(self.stream.parts))
 
-    def contents(self, separate: bool) -> tuple[dict[str, Any], dict[str, Array]]:
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A file's header and arrays."""
-        (digest,) = self.settled().digests_on(NUMPY)
-        header = storage.header_of(self.layout._replace(separate=separate))
+        packing = self.layout.packing and Packing.singly(len(self.layout.packing.places))
+        (digest,) = self.settled().repacked(packing).digests_on(NUMPY)
+        header = storage.header_of(self.layout._replace(separate=packing is not None))
         return header | {
             "eps": self.eps,
             "integers": self.integers,
@@ -108,7 +117,9 @@ class State(NamedTuple):
 
     @staticmethod
     def from_contents(header: dict[str, Any], arrays: dict[str, Array]) -> State:
-        layout, digest = storage.layout_from(header)._replace(separate=False), Digest.of(arrays)
+        layout, digest = storage.layout_from(header), Digest.of(arrays)
+        if layout.separate:
+            layout = layout._replace(separate=False, packing=Packing.singly(digest.X.shape[-3]))
         # Without the field, rows that came as float32 and were condensed may have been summed coarsely.
         coarse = header.get("coarse", header["eps"] > 1e-10 and NUMPY.any(digest.nobs > digest.X.shape[-2]))
         stream = Stream(digest.X.shape[:-2], layout.lead, (digest,), coarse=bool(coarse))

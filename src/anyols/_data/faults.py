@@ -33,6 +33,23 @@ def all_faults(source: Source) -> set[Fault]:
     return keeping_gaps(source).fold(lambda block: {fault for fault, _ in faults(block)}, operator.or_)
 
 
+def targets_differ(source: Source) -> bool:
+    """Whether some row with weight has NaN for one target and not for another."""
+
+    def of_block(block: Block) -> bool:
+        return block.backend.any(uneven_gaps(block)[1])
+
+    return source.k > 1 and keeping_gaps(source).fold(of_block, operator.or_)
+
+
+def uneven_gaps(block: Block) -> tuple[Array, Array]:
+    """Where y has NaN in the rows with weight; and which rows have some but not all, (..., n)."""
+    backend, xp = block.backend, block.backend.xp
+    gaps = xp.isnan(backend.cast(block.y, backend.float_type(block.y)))
+    gaps = gaps if block.used is None else gaps & block.used
+    return gaps, xp.any(gaps, axis=-1) & ~xp.all(gaps, axis=-1)
+
+
 def faults(block: Block) -> Iterator[tuple[Fault, Array]]:
     """Each that occurs in a row in use, with flags for where."""
     backend, xp = block.backend, block.backend.xp

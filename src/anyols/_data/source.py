@@ -163,6 +163,9 @@ class Source:
         )
 
 
+Rows = TypeVar("Rows", bound=Source)
+
+
 class Dense(Source):
     """X (..., n, p), y (..., n, k), weights and counts (..., n, 1), all with equally many axes."""
 

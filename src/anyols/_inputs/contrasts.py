@@ -26,7 +26,9 @@ def read_contrast(
         raise ValueError(
             f"q has shape {tuple(null.shape)}, but it must be a number or have the shape {shape}."
         )
-    if null.ndim:
+    if null.ndim and layout.packing:
+        null = layout.packing.packed(model.backend, null[..., None, :])
+    elif null.ndim:
         null = null[..., None, None] if layout.separate or layout.targets is None else null[..., None, :]
     return model.shifted(row[None, :]), null
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from anyols._backend import Array, Backend, DType, Native, Shape
 from anyols._inference.covariances import CLASSICAL, Covariance
+from anyols._inputs.packing import Packing
 
 PENALISED = "ridge biases the slopes, and the usual formulas do not hold for them. Fit with ridge=0."
 
@@ -36,11 +37,12 @@ class Layout(NamedTuple):
     double: bool  # whether results are float64
     features: tuple[str, ...] | None = None  # the names of a dataframe's columns
     target_names: tuple[str, ...] | None = None  # the same for y
-    separate: bool = False  # whether each target is a member of its own, along a last batch axis
+    separate: bool = False  # whether the targets lost different rows, and so lie along a last batch axis
     cov: Covariance = CLASSICAL
     no_inference: str = ""  # why there is none, if so
     members: Members | None = None
     design: Design | None = None
+    packing: Packing | None = None  # if the targets are separate, which of them share a member
 
     def dtype(self, backend: Backend) -> DType:
         return backend.wide if self.double else backend.single
@@ -72,7 +74,7 @@ class Layout(NamedTuple):
     def shape(self, backend: Backend, array: Array, per_row: bool = False) -> Native:
         """(..., rows, [k]) if `per_row`, else (..., [k])."""
         if self.separate:
-            array = array[..., 0].mT
+            array = array[..., 0].mT if self.packing is None else self.packing.unpacked(backend, array)
         if self.targets is None:
             return array[..., 0] if per_row else backend.present(array[..., 0, 0])
         if array.shape[-1] != self.targets:

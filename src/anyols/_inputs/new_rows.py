@@ -1,10 +1,13 @@
 """Check new rows against a fit, and bring the two together."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from anyols._backend import NUMPY, Array, Backend, Native, backend_of
 from anyols._data.block import Frame
+from anyols._data.partition import divide, run
+from anyols._data.records import leaves
 from anyols._data.source import Dense
 from anyols._inputs import arrays, frames
 from anyols._inputs.layout import Layout
@@ -19,6 +22,27 @@ class NewRows(NamedTuple):
     layout: Layout  # of the results
     source: Dense
     found: Solution  # where the rows are
+    member: Array | None = None  # each row's place among the fit's groups or windows
+    valid: Array | None = None  # which of those exist, where that cannot raise
+
+    def applied(self, task: Callable[["NewRows"], list[Array]]) -> list[Array]:
+        """A task's results. Rows with a `member` each take a copy of its fit, so they come in blocks."""
+        if self.member is None:
+            return task(self)
+        backend, axis = self.source.backend, -3 - self.layout.separate
+        each_row = sum(math.prod(a.shape) // max(1, a.shape[axis]) for a in leaves(self.found))
+        blocks = divide(backend, self.source.n, max(1, each_row), cost=24)
+        parts = run(backend, blocks, lambda rows: task(self._as_members(rows)))
+        return [backend.concat(field, axis) for field in zip(*parts, strict=True)]
+
+    def _as_members(self, rows: slice) -> "NewRows":
+        assert self.member is not None
+        xp, index, separate = self.source.backend.xp, self.member[rows], self.layout.separate
+        found = self.found.map(lambda a: xp.take(a, index, axis=a.ndim - 3 - separate))
+        if self.valid is not None:
+            found.coef = xp.where(self.valid[(rows, *[None] * (2 + separate))], found.coef, math.nan)
+        source = self.source.members((*self.source.batch, index.shape[0]), lambda a: a[..., rows, None, :])
+        return NewRows(self.home, self.layout, source, found)
 
     @property
     def laid_out(self) -> Dense:
@@ -26,6 +50,8 @@ class NewRows(NamedTuple):
         source = self.source
         if not self.layout.separate:
             return source
+        if self.layout.packing:
+            return self.layout.packing.rows(source)
         if source.k:
             return source.by_target()
         return source.members((*source.batch, self.found.coef.shape[-3]), lambda a: a[..., None, :, :])
@@ -95,11 +121,11 @@ def read_new_rows(
         found = found.map(lambda a: backend.adopt(a, "The fit") if backend is home else own.to_host(a))
         if not own.has_float64 and backend is not home:
             _check_level(found)
-    if layout.members or member is not None:
-        source, found = _by_member(source, found, layout, member)
+    places = read_members(backend, layout, found, member, n) if layout.members or member is not None else ()
     if backend is not NUMPY:
-        source, found = source.delegated(found)
-    return NewRows(home, layout if double == layout.double else layout._replace(double=double), source, found)
+        source, (found, places) = source.delegated((found, places))
+    layout = layout if double == layout.double else layout._replace(double=double)
+    return NewRows(home, layout, source, found, *places)
 
 
 def checked_X(X: Array, p: int) -> Array:
@@ -135,12 +161,3 @@ def _check_level(found: Solution) -> None:
                 "The fit was on integers that vary too little beside their size for this device to predict "
                 "them. Subtract an offset before fitting, or in JAX enable x64."
             )
-
-
-def _by_member(source: Dense, found: Solution, layout: Layout, member: Any) -> tuple[Dense, Solution]:
-    """Each row becomes a member, with its own group's or window's fit."""
-    xp, (index, valid) = source.backend.xp, read_members(source.backend, layout, found, member, source.n)
-    found = found.map(lambda a: xp.take(a, index, axis=a.ndim - 3 - layout.separate))
-    if valid is not None:
-        found.coef = xp.where(valid[(..., *[None] * (2 + layout.separate))], found.coef, math.nan)
-    return source.members((*source.batch, source.n), lambda a: a[..., None, :]), found

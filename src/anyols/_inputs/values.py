@@ -41,6 +41,8 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
     lost = ~found.estimable & (found.nobs > 0) & (found.rank < p)
     if ridge is not None:
         lost = lost & ((ridge[..., None] if layout.separate else ridge) == 0)
+    if layout.packing:
+        lost = layout.packing.unpacked(backend, lost).mT[..., None]
     batched, flags = lost.ndim > 2, xp.reshape(lost, (math.prod(lost.shape[:-2]), p))
     columns = backend.to_host(xp.any(flags, axis=0)).nonzero()[0].tolist()
     if not columns:

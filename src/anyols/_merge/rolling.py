@@ -8,6 +8,7 @@ from anyols._backend import Array, Backend
 from anyols._data.partition import divide, run, tiles
 from anyols._data.records import joined, picked, with_batch
 from anyols._data.source import Dense
+from anyols._merge.constants import constant_columns, of_lower_rank
 from anyols._merge.digest import Digest, copied, solve_digest, stacked
 from anyols._merge.windows import Plan, factor_windows, middles
 from anyols._solve.front import front
@@ -85,6 +86,7 @@ def _from_moments(
     # A piece is some strides of some members: as many strides as fit, and then as many members.
     lengths, entries = [-(-n // stride), *source.batch[::-1]], stride * (source.m + 2) * (source.m + source.k)
     pieces, workers = tiles(backend, lengths, entries)
+    constants = constant_columns(source, plan.window)
 
     def solve_piece(piece: Sequence[slice]) -> None:
         strides, members = piece[0], piece[:0:-1]
@@ -104,7 +106,15 @@ def _from_moments(
         between = middle and middle.map(lambda a: cut(a)[..., strides, :, :])
         start, stop = strides.start * stride, min(strides.stop * stride, n)
         penalty = None if ridge is None else _by_stride(backend, cut(ridge), start, count, stride)
-        found = front(factor_windows(source.members(batch, cut), plan, strides, between), penalty)
+        constant = None
+        if constants is not None and backend.any(cut(constants)[..., start:stop, :]):
+            constant = _by_stride(backend, cut(constants)[..., None, :], start, count, stride)
+        factored = factor_windows(source.members(batch, cut), plan, strides, between, constant)
+        found = front(factored, penalty)
+        if constant is not None:
+            values = _by_stride(backend, cut(source.X)[..., None, :], start, count, stride)
+            found = of_lower_rank(factored, found, constant, values)
+            found.span = found.span if ridge is None else None
 
         def by_window(a: Array) -> Array:
             a = xp.broadcast_to(a, (*batch, count, stride, *a.shape[-2:]))
@@ -115,12 +125,14 @@ def _from_moments(
     backend.map(solve_piece, pieces, workers)
 
 
-def _by_stride(backend: Backend, ridge: Array, start: int, count: int, stride: int) -> Array:
-    xp, length = backend.xp, ridge.shape[-3]
+def _by_stride(backend: Backend, a: Array, start: int, count: int, stride: int) -> Array:
+    """From (..., windows, 1, c) to (..., count, stride, 1, c)."""
+    xp, length = backend.xp, a.shape[-3]
     if length == 1:
-        return ridge[..., None]
+        return a[..., None, :, :]
     index = backend.clip(backend.arange(start, start + count * stride), high=length - 1)
-    return xp.reshape(xp.take(ridge, index, axis=ridge.ndim - 3), (*ridge.shape[:-3], count, stride, 1, 1))
+    taken = backend.take_rows(a[..., 0, :], index)
+    return backend.as_stack(xp.reshape(taken, (*a.shape[:-3], count, stride, 1, a.shape[-1])))
 
 
 def _from_rows(

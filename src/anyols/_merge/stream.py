@@ -5,7 +5,6 @@ from typing import NamedTuple
 from anyols import _tuning
 from anyols._backend import Backend, Shape
 from anyols._data.moments import centred
-from anyols._data.records import by_target
 from anyols._data.source import Dense
 from anyols._merge.digest import Digest, condensed, copied, in_tiers, is_uneven, shrunk, stacked
 from anyols._merge.gram_sum import GramSum
@@ -62,10 +61,6 @@ class Stream(NamedTuple):
         return Stream(
             self.batch, self.lead, (self._shrunk(backend, self.whole(backend)),), coarse=self.coarse
         )
-
-    def by_target(self, backend: Backend, k: int) -> "Stream":
-        digests = tuple(map(by_target, self.parts(backend)))
-        return self._replace(batch=(*self.batch, k), digests=digests, sums=None)
 
     def _shrunk(self, backend: Backend, digest: Digest) -> Digest:
         return shrunk(backend, self.lead, digest, tiers=is_uneven(backend, digest))

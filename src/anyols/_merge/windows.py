@@ -18,6 +18,7 @@ from anyols._data.gather import at_positions
 from anyols._data.moments import Moments
 from anyols._data.records import each
 from anyols._data.source import Dense
+from anyols._merge.constants import set_aside
 from anyols._merge.digest import Digest, condensed, copied, shrunk, stacked
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factor, Factored, cholesky
@@ -69,8 +70,10 @@ def middles(source: Dense, plan: Plan) -> Digest:
     return total
 
 
-def factor_windows(source: Dense, plan: Plan, strides: slice, middle: Digest | None) -> Factored:
-    """For the windows that end in some strides, as a batch (..., strides, s)."""
+def factor_windows(
+    source: Dense, plan: Plan, strides: slice, middle: Digest | None, constant: Array | None
+) -> Factored:
+    """For the windows that end in some strides, as a batch (..., strides, s), less any `constant` columns."""
     backend, xp, (window, stride, run, skipped) = source.backend, source.backend.xp, plan
     starts = backend.arange(strides.start, strides.stop)[:, None] * stride
     reach = strides.start * stride - window + 1, strides.stop * stride - 1
@@ -78,11 +81,12 @@ def factor_windows(source: Dense, plan: Plan, strides: slice, middle: Digest | N
 
     near = at_positions(source, starts + backend.arange(stride + 1 - window, -skipped), reach)
     core = stacked(backend, near.batch, [copied(near.block()), *([middle] if middle else [])])
-    guess, sums, basis = _measure_core(source, core)
+    guess, sums, basis = _measure_core(source, core, None if constant is None else xp.any(constant, axis=-3))
     # For each run of windows: their first rows, then their last rows.
     ends = xp.reshape(xp.concat([steps + (1 - window), steps], axis=-1), (-1,))
     frame = Frame(core.x_shift, core.y_shift, backend.wide, guess)
     moments = _add_sides(at_positions(source, starts + ends, reach), frame, sums, basis, run)
+    moments = moments if constant is None else set_aside(backend, moments, constant)
 
     frame, basis = each(lambda a: a[..., None, :, :], (frame, basis))
     return Factored(
@@ -90,13 +94,16 @@ def factor_windows(source: Dense, plan: Plan, strides: slice, middle: Digest | N
     )
 
 
-def _measure_core(source: Dense, core: Digest) -> tuple[Array | None, Moments, Factor | None]:
+def _measure_core(
+    source: Dense, core: Digest, constant: Array | None
+) -> tuple[Array | None, Moments, Factor | None]:
     """The cores' moments. If many would lose digits, they come with a guess and in a basis."""
     backend, xp, own = source.backend, source.backend.xp, core.source(source.backend, source.lead)
     frame = Frame(xp.zeros_like(core.x_shift), xp.zeros_like(core.y_shift), backend.wide)
     sums, basis = own.moments(frame, gram=True), None
-    factor = cholesky(backend, backend.as_stack(sums.gram), backend.wide, None, own.n)
-    rotated = backend.times(factor.W.mT, sums.cross)
+    varying = sums if constant is None else set_aside(backend, sums, constant)
+    factor = cholesky(backend, backend.as_stack(varying.gram), backend.wide, None, own.n)
+    rotated = backend.times(factor.W.mT, varying.cross)
     usable = (factor.error < 0.1) & (core.nobs >= 2 * source.m)
     easy = bounds.first_step_suffices(
         source, 4 * factor.error, sums.squares, 4 * (sums.squares - backend.squares(rotated))

@@ -152,7 +152,7 @@ class Fit(storage.Held):
         array([21., 41.])
         """
         new = read_new_rows(self._line, self._layout, X, member=member)
-        return new.result(predict.predictions(new))
+        return new.result(new.applied(predict.predictions)[0])
 
     @on_its_gpu
     def residuals(self, X: Any, y: Any = None, *, member: Any = None) -> Native:
@@ -181,7 +181,7 @@ class Fit(storage.Held):
         array([ 1., -2.])
         """
         new = read_new_rows(self._line, self._layout, X, y, missing="drop", member=member)
-        return new.result(predict.residuals(new, new.laid_out.replace(drop=False)))
+        return new.result(new.applied(predict.residuals)[0])
 
     @on_its_gpu
     def evaluate(
@@ -277,7 +277,7 @@ class Fit(storage.Held):
                 "A formula's fit cannot be saved, because a formula is code and load never runs any. "
                 "Use pickle for files that you trust, or fit the columns themselves with anyols.fit."
             )
-        header, arrays = storage.fit_contents(storage.for_file(self._solution), self._layout)
+        header, arrays = storage.fit_contents(storage.for_file(self._unpacked()[0]), self._layout)
         if (labels := self.groups) is not None:
             arrays["groups"] = storage.plain_labels(backend_of(labels).to_host(labels))
         files.write(path, header, arrays)

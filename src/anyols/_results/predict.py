@@ -6,14 +6,16 @@ import math
 import operator
 
 from anyols._backend import Array, Backend, Operand
-from anyols._data.block import Block, Frame
+from anyols._data.block import Block, Frame, rows_in_use
+from anyols._data.faults import keeping_gaps
 from anyols._data.source import Source
+from anyols._inference.safe import masked
 from anyols._inference.variances import Variances
 from anyols._inputs.new_rows import NewRows
 from anyols._inputs.values import check_some_rows, check_values
 
 
-def predictions(new: NewRows) -> Array:
+def predictions(new: NewRows) -> list[Array]:
     source, frame = new.laid_out, new.frame
     backend, lead = source.backend, source.lead
     with backend.guard():
@@ -27,26 +29,17 @@ def predictions(new: NewRows) -> Array:
             X = block.X if plain else backend.shifted(block.X, frame.x_shift, frame.dtype, None, known)
             return [_with_gaps(source, backend.cast(X, frame.dtype) @ slopes + level, known)]
 
-        return backend.concat(source.fold(of_block, operator.iadd), axis=-2)
+        return [backend.concat(source.fold(of_block, operator.iadd), axis=-2)]
 
 
-def residuals(new: NewRows, source: Source) -> Array:
-    """`source` is `new.laid_out`, perhaps with another type for the results."""
-    backend, frame = source.backend, new.frame
-    with backend.guard():
-        coef, frame.y_shift = _finite_coef(backend, new.found.coef, frame.y_shift)
-        coef = backend.cast(coef, frame.dtype)
+def residuals(new: NewRows) -> list[Array]:
+    source = new.laid_out.replace(drop=False)
 
-        def of_block(block: Block) -> list[Array]:
-            y, known = (
-                backend.xp.broadcast_to(block.y, (*source.batch, *block.y.shape[-2:])),
-                _known_rows(block),
-            )
-            panel = Block(backend, block.lead, block.X, y, used=known).panel(frame, None)
-            panel.subtract(coef)
-            return [_with_gaps(source, panel.y, known)]
+    def of_block(block: Block) -> list[Array]:
+        return [source.backend.cast(_residuals(new.frame, source, block), source.dtype)]
 
-        return backend.concat(source.fold(of_block, operator.iadd), axis=-2)
+    with source.backend.guard():
+        return [source.backend.concat(source.fold(of_block, operator.iadd), axis=-2)]
 
 
 def limits(new: NewRows, model: Variances, critical: Array, weight: Operand | None) -> list[Array]:
@@ -75,44 +68,78 @@ def limits(new: NewRows, model: Variances, critical: Array, weight: Operand | No
 
 def scores(new: NewRows) -> list[Array]:
     """The mse and R²."""
-    source = new.laid_out
-    backend, xp = source.backend, source.backend.xp
+    source, frame = new.laid_out, new.frame
+    backend, xp, failed = source.backend, source.backend.xp, _failed(source.backend, new.found.coef)
+
+    def of_block(block: Block) -> list[list[Array]]:
+        """Its weight, mse and variance, its mean in two parts, and whether its values are good."""
+        errors, good = backend.widened(_residuals(frame, source, block)), ~failed
+        bare = block._replace(y=block.y[..., :0])  # each target loses only its own rows
+        bare = bare._replace(used=rows_in_use(bare, source.drop)) if source.weighs else bare
+        if (sqrt_w := bare.sqrt_w()) is not None:  # where values cannot raise, bad weights show here
+            good = good & xp.all(xp.isfinite(sqrt_w), axis=-2, keepdims=True)
+        block = bare._replace(y=block.y).with_idle_rows()
+        if source.drop and block.used is not None:
+            block = block._replace(used=block.used & ~xp.isnan(backend.widened(block.y)))
+        errors = masked(backend, errors, good if block.used is None else good & block.used, 0.0)
+        weights = _Shares(backend, block.w() if source.weighs else None, block.n)
+        y, shift, rest = weights.centred(block.y, block.used, source.lead)
+        sums = weights.total, weights.mean(errors * errors), weights.mean(y * y), shift, rest, good
+        return [list(xp.broadcast_arrays(*sums))]
+
     with backend.guard():
-        errors = residuals(new, source.replace(dtype=backend.wide, weights=None, counts=None, drop=False))
-        # Bad values show in the residuals, unless their rows might have been passed over.
-        if backend.readable and (source.weighs or not backend.all(xp.isfinite(errors))):
-            check_values(new.source, new.layout)
-        block, failed = source.replace(y=source.y[..., :0]).block(), _failed(backend, new.found.coef)
-        if (
-            sqrt_w := block.sqrt_w()
-        ) is not None:  # where values cannot raise, bad weights and counts show here
-            failed = failed | xp.any(~xp.isfinite(sqrt_w), axis=-2, keepdims=True)
-        block = block._replace(y=source.y).with_idle_rows()
-        if source.drop and block.used is not None:  # each target loses only its own rows
-            block = block._replace(used=block.used & ~xp.isnan(backend.widened(source.y)))
-        w, errors = block.w(), xp.where(failed if block.used is None else failed | ~block.used, 0.0, errors)
-        weight = xp.sum(w, axis=-2, keepdims=True)
-        if backend.readable:
-            check_some_rows(new.source, weight)
-        share = w / xp.where(weight > 0, weight, 1.0)
-
-        def mean(values: Array) -> Array:
-            return xp.sum(share * values, axis=-2, keepdims=True)
-
-        y = (
-            backend.widened(block.y)
-            if block.used is None
-            else xp.where(block.used, backend.widened(block.y), 0.0)
+        blocks = keeping_gaps(source).fold(
+            of_block, operator.iadd, 8 + 32 * source.k // (source.m + source.k or 1)
         )
-        if source.lead:  # with its own error corrected, the mean of a constant is exact
-            rough = mean(y)
-            y = backend.shifted(
-                block.y, backend.detach(rough + mean(y - rough)), backend.wide, None, block.used
-            )
-            y = y - mean(y)
-        mse, variance = mean(errors * errors), mean(y * y)
+        w, mse, variance, shifts, rests, good = (
+            backend.concat(a, axis=-2) for a in zip(*blocks, strict=True)
+        )
+        weights = _Shares(backend, w, len(blocks))
+        if backend.readable and source.k:
+            # Bad values show in the residuals, unless their rows might have been passed over.
+            if source.weighs or not backend.all(xp.isfinite(mse) & good):
+                check_values(new.source, new.layout)
+            check_some_rows(new.source, weights.total)
+        if source.lead and len(blocks) > 1:
+            between = weights.centred(shifts, None, 1)[0] + (rests - weights.mean(rests))
+            variance = variance + between * between
+        mse, variance = weights.mean(mse), weights.mean(variance)
         r2 = xp.where(variance > 0, 1 - mse / xp.where(variance > 0, variance, 1.0), math.nan)
-        return [backend.cast(xp.where(failed | (weight == 0), math.nan, a), source.dtype) for a in (mse, r2)]
+        known = xp.all(good, axis=-2, keepdims=True) & (weights.total != 0)
+        return [backend.cast(xp.where(known, a, math.nan), source.dtype) for a in (mse, r2)]
+
+
+class _Shares:
+    """Means over rows, with the weights w or with equal ones."""
+
+    def __init__(self, backend: Backend, w: Array | None, n: int) -> None:
+        xp, self.backend = backend.xp, backend
+        self.total = backend.full((1, 1), float(n)) if w is None else xp.sum(w, axis=-2, keepdims=True)
+        self.shares = (1.0 if w is None else w) / xp.where(self.total > 0, self.total, 1.0)
+
+    def mean(self, values: Array) -> Array:
+        return self.backend.xp.sum(self.shares * values, axis=-2, keepdims=True)
+
+    def centred(self, y: Array, used: Array | None, lead: int) -> tuple[Array, Array, Array]:
+        """y less its mean if there is an intercept; and that mean, as a shift and a small rest."""
+        backend, zero = self.backend, self.backend.full((1, 1), 0.0)
+        values = backend.widened(y) if used is None else backend.xp.where(used, backend.widened(y), 0.0)
+        if not lead:
+            return values, zero, zero
+        rough = self.mean(values)
+        shift = backend.detach(rough + self.mean(values - rough))  # so corrected, that of a constant is exact
+        rest = self.mean(values := backend.shifted(y, shift, backend.wide, None, used))
+        return values - rest, shift, rest
+
+
+def _residuals(frame: Frame, source: Source, block: Block) -> Array:
+    backend, known = source.backend, _known_rows(block)
+    assert frame.coef is not None
+    coef, y_shift = _finite_coef(backend, frame.coef, frame.y_shift)
+    y = backend.xp.broadcast_to(block.y, (*source.batch, *block.y.shape[-2:]))
+    panel = Block(backend, block.lead, block.X, y, used=known).panel(frame.replace(y_shift=y_shift), None)
+    panel.subtract(backend.cast(coef, frame.dtype))
+    return panel.y if known is None else backend.xp.where(known, panel.y, math.nan)
 
 
 def _known_rows(block: Block) -> Array | None:

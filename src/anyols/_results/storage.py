@@ -12,6 +12,7 @@ from typing import Any, Self
 from anyols._backend import NUMPY, Array, Backend, Native, backend_of
 from anyols._inference.covariances import KINDS, named
 from anyols._inputs.layout import WINDOWS, Layout, Members
+from anyols._inputs.packing import Packing
 from anyols._results import files
 from anyols._solve.solution import Solution, for_single
 
@@ -34,9 +35,18 @@ class Held:
         """The solution, with all its derivatives."""
         return self._solution
 
+    def _unpacked(self) -> tuple[Solution, Layout]:
+        """Complete, and with no member that several targets share."""
+        found, layout = self._complete(), self._layout
+        if layout.packing is None:
+            return found, layout
+        backend, singly = backend_of(found.coef), Packing.singly(len(layout.packing.places))
+        with backend.guard():
+            return singly.repacked(backend, found, layout.packing), layout._replace(packing=None)
+
     def _flatten(self) -> tuple[list[Array], tuple[Layout, tuple[str, ...]]]:
-        arrays = self._complete().arrays()
-        return list(arrays.values()), (self._layout, tuple(arrays))
+        found, layout = self._unpacked()
+        return list((arrays := found.arrays()).values()), (layout, tuple(arrays))
 
     @classmethod
     def _unflatten(cls, arrays: Any, context: tuple[Layout, tuple[str, ...]]) -> Self:
@@ -44,7 +54,7 @@ class Held:
 
     def __getstate__(self) -> dict[str, Any]:
         """The arrays stay in their own library, and the labels and the formula are pickled as they are."""
-        layout, (header, arrays) = self._layout, fit_contents(self._complete(), self._layout)
+        layout, (header, arrays) = self._layout, fit_contents(*self._unpacked())
         labels = layout.members and layout.members.labels
         return {"header": files.stamped(header), "arrays": arrays, "groups": labels, "formula": layout.design}
 

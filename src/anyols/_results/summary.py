@@ -16,7 +16,7 @@ from anyols._inference.variances import Variances
 from anyols._inference.wald import overall, wald
 from anyols._inputs import contrasts
 from anyols._inputs.layout import listed
-from anyols._inputs.new_rows import read_new_rows
+from anyols._inputs.new_rows import NewRows, read_new_rows
 from anyols._results import predict, table
 from anyols._results.storage import Held
 
@@ -123,7 +123,14 @@ class Summary(Held):
         """The parameters' covariance, (..., [k], m, m)."""
         with self._open() as model:
             matrix, layout = model.matrix(), self._layout
-            matrix = matrix[..., 0, :, :] if layout.separate or layout.targets is None else matrix
+            if layout.packing:
+                xp, (*batch, members, slots, m, _) = model.backend.xp, matrix.shape
+                matrix = xp.reshape(matrix, (*batch, members * slots, m, m))
+                matrix = xp.take(
+                    matrix, model.backend.adopt(layout.packing.places, "places"), axis=len(batch)
+                )
+            elif layout.separate or layout.targets is None:
+                matrix = matrix[..., 0, :, :]
             return model.backend.cast(matrix, layout.dtype(model.backend))
 
     @property
@@ -328,11 +335,15 @@ class Summary(Held):
             raise ValueError(f'kind must be "mean" or "observation", but it is {kind!r}.')
         shared = float(weights) if isinstance(weights, (int, float)) else None
         own = weights if shared is None else None
+
+        def limits(new: NewRows) -> list[Array]:
+            with new.source.backend.guard():
+                model, given = Variances(new.source.backend, new.found, self._layout.cov), new.source.weights
+                weight = _observation_weight(model, shared, given) if kind == "observation" else None
+                return predict.limits(new, model, _critical(model, level), weight)
+
         new = read_new_rows(self._solution, self._layout, X, member=member, weights=own)
-        with new.source.backend.guard():
-            model = Variances(new.source.backend, new.found, self._layout.cov)
-            weight = _observation_weight(model, shared, new.source.weights) if kind == "observation" else None
-            lower, upper, doubtful = predict.limits(new, model, _critical(model, level), weight)
+        lower, upper, doubtful = new.applied(limits)
         self._warn(doubtful, "some predictions")
         return new.result(lower), new.result(upper)
 
@@ -370,10 +381,12 @@ class Summary(Held):
             layout = layout._replace(members=None)
         found = self._solution
         if layout.targets is not None and len(places) == len(shape):
-            if not layout.separate:
-                target = places.pop() % layout.targets
-                found = of_targets(found, slice(target, target + 1))
-            layout = layout._replace(targets=None, separate=False)
+            if layout.packing:
+                places += divmod(int(layout.packing.places[places.pop()]), layout.packing.slots.shape[1])
+            if layout.packing or not layout.separate:
+                slot = places.pop() % layout.targets
+                found = of_targets(found, slice(slot, slot + 1))
+            layout = layout._replace(targets=None, separate=False, packing=None)
         return Summary(found.map(lambda a: a[(*places, ...)]), layout)
 
     __iter__ = None  # Python would otherwise iterate by index, and find nothing in a single regression

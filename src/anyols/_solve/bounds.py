@@ -139,6 +139,22 @@ def arithmetic_noise(source: Source, norms: Array) -> Array:
     )
 
 
+def uncertainty(
+    source: Source,
+    x_shift: Array,
+    weight: Array,
+    norms: Array,
+    noise: Array,
+    error: Array,
+    aside: Operand = 0,
+) -> Array:
+    """Of A's columns, (m, 1): their `noise`, the part that the rank decision set `aside`, and W's `error`."""
+    backend, xp = source.backend, source.backend.xp
+    noise = noise + xp.abs(x_shift) * xp.sqrt(weight) * backend.eps[backend.wide]
+    slack = aside + backend.join(backend.full((1, source.lead), 0.0), noise, axis=-1)
+    return (GROWTH * slack + (rounding(backend, source.dtype) + backend.clip(error, high=1e-4)) * norms).mT
+
+
 def surely_full_rank(factored: Factored, noise: Array) -> Array:
     """Whether ‖noise·W‖ < 1, so that no combination of the columns is as small as its noise."""
     backend, variances = factored.source.backend, factored.factor.variances
@@ -149,6 +165,12 @@ def rows_surely_independent(backend: Backend, W: Array, noise: Array) -> Array:
     """The same for wide data, where W is that of the rows. Noise in p columns adds up over the rows."""
     xp, crowding = backend.xp, noise.shape[-1] / W.shape[-1]
     return backend.row_sums(backend.squares(W * xp.max(noise, axis=-1, keepdims=True))) * crowding < 1
+
+
+def rows_are_noise(backend: Backend, aside: Array, noise: Array, rows: int) -> Array:
+    """Whether combinations of the rows that leave each column the norm `aside` are no more than noise."""
+    shares = backend.xp.where(aside == 0, 0.0, aside / noise)
+    return backend.row_sums(shares * shares) < backend.row_sums(backend.widened(noise > 0)) / (4 * rows)
 
 
 def weights_are_uneven(backend: Backend, weight: Array, nobs: Array, log_weight: Array | None) -> Array:

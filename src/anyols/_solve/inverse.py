@@ -21,17 +21,15 @@ def identified_space(factored: Factored, noise: Array) -> RowSpace | None:
     and the fitted values would lose their digits.
     """
     backend = factored.source.backend
-    return _space(factored, noise, ~_surely_full_rank(factored, noise), backend.eps[backend.wide])
+    return _space(factored, noise, backend.full((1, 1), True, backend.xp.bool), backend.eps[backend.wide])
 
 
 def ridge_space(factored: Factored, identified: RowSpace, damping: Array) -> RowSpace:
     """Ridge has one minimum for the numbers as they are, so it gives up only what no pass can resolve."""
     source, xp = factored.source, factored.source.backend.xp
     noise = bounds.arithmetic_noise(source, factored.factor.norms[..., source.lead :])
-    doubtful = ~_surely_full_rank(factored, noise) & (damping > 0)
-    if source.n >= source.m:
-        doubtful = doubtful & ~ridge_settles(factored, damping)
-    space = _space(factored, noise, doubtful, 0.0) or _whole_space(factored)
+    weak = damping > 0 if source.n < source.m else (damping > 0) & ~ridge_settles(factored, damping)
+    space = _space(factored, noise, weak, 0.0) or _axes(factored, noise >= 0)
     return space.combine([space, identified], lambda _, pair: xp.where(damping > 0, *pair))
 
 
@@ -81,26 +79,21 @@ def explicit(factored: Factored, inverse: Inverse, Q: Array, noise: Array) -> tu
     if lead:  # the rest of its first row is rounding, which would mix the mean into the centred factor
         RW = backend.join(RW[..., :1, :] * backend.eye(RW.shape[-1])[:1, :], RW[..., 1:, :], axis=-2)
     GW = R.mT @ RW
-    # A column is uncertain by its rounding, by the part that the rank decision set aside, and by W's error.
-    noise = noise + xp.abs(frame.x_shift) * xp.sqrt(moments.weight) * backend.eps[backend.wide]
-    slack = xp.sqrt(backend.squares(R - RW @ GW.mT)) + backend.join(
-        backend.full((1, lead), 0.0), noise, axis=-1
+    aside = xp.sqrt(backend.squares(R - RW @ GW.mT))
+    slack = bounds.uncertainty(
+        source, frame.x_shift, moments.weight, factor.norms, noise, inverse.error, aside
     )
-    relative = bounds.rounding(backend, source.dtype) + backend.clip(inverse.error, high=1e-4)
-    return W, backend.join((bounds.GROWTH * slack + relative * factor.norms).mT, GW, axis=-1)
+    return W, backend.join(slack, GW, axis=-1)
 
 
-def _surely_full_rank(factored: Factored, noise: Array) -> Array:
-    xp, norms = factored.source.backend.xp, factored.factor.norms[..., factored.source.lead :]
-    return bounds.surely_full_rank(factored, noise) & xp.all(norms > 0, axis=-1, keepdims=True)
-
-
-def _space(factored: Factored, noise: Array, doubtful: Array, least_share: float) -> RowSpace | None:
-    """The row space of the doubtful members, and the whole space for the others."""
+def _space(factored: Factored, noise: Array, wanted: Array, least_share: float) -> RowSpace | None:
+    """The row space of the `wanted` members, and the whole space for the others. None if that is all."""
     source, backend, xp = factored.source, factored.source.backend, factored.source.backend.xp
-    wide = source.n < source.m
+    # Columns that are exactly constant need no analysis.
+    wide, varies = source.n < source.m, factored.factor.norms[..., source.lead :] > 0
+    doubtful = wanted & ~bounds.surely_full_rank(factored, xp.where(varies, noise, 0.0))
     if not (wide or backend.any(doubtful)):
-        return None
+        return None if backend.all(varies | ~wanted) else _axes(factored, varies | ~wanted)
     own = bounds.arithmetic_noise(source, factored.factor.norms[..., source.lead :])
     arithmetic = xp.max(own / xp.where(noise > 0, noise, 1.0), axis=-1, keepdims=True)
     rows = backend.widened(factored.moments.nobs) - source.lead
@@ -110,13 +103,15 @@ def _space(factored: Factored, noise: Array, doubtful: Array, least_share: float
         return row_space(backend, M, known)
     members = doubtful[..., 0, 0]
     M, known = picked(backend, with_batch(backend, (M, known), members.shape), xp.nonzero(members))
-    return filled(backend, _whole_space(factored), members, row_space(backend, M, known))
+    return filled(backend, _axes(factored, varies | ~wanted), members, row_space(backend, M, known))
 
 
-def _whole_space(factored: Factored) -> RowSpace:
-    backend, p = factored.source.backend, factored.source.p
-    rank, estimable = backend.full((1, 1), p, backend.integer), backend.full((p, 1), True, backend.xp.bool)
-    return RowSpace(backend.eye(p), _centred_factor(factored), rank, estimable)
+def _axes(factored: Factored, kept: Array) -> RowSpace:
+    """The space of some columns' own axes, (1, p), which include all that vary."""
+    backend = factored.source.backend
+    rank = backend.xp.sum(backend.cast(kept, backend.integer), axis=-1, keepdims=True)
+    Q = backend.eye(factored.source.p) * backend.widened(kept)
+    return RowSpace(Q, _centred_factor(factored), rank, kept.mT)
 
 
 def _centred_factor(factored: Factored) -> Array:

@@ -2,7 +2,8 @@
 
 Let M be the centred rows, and M·Mᵀ = RᵀR. Then Q = Mᵀ·R⁻¹ is an orthonormal basis of the row space, and
 M·Q = Rᵀ. So the slopes are Q·z with (R·Rᵀ + λI)·z = R·y, and Q need never be formed. That is accurate when
-the rows are well-conditioned. Anything else, bad values included, is marked as failed.
+the rows are well-conditioned. Anything else, bad values included, is marked as failed,
+except on a CPU for rows that are exactly dependent.
 """
 
 import math
@@ -13,6 +14,7 @@ from anyols._data.source import Source
 from anyols._solve import bounds
 from anyols._solve.centring import Centring
 from anyols._solve.cholesky import Factor, cholesky, lifted_cholesky
+from anyols._solve.dependent_rows import Spectrum
 from anyols._solve.solution import Solution, Tangent, failures
 from anyols._solve.tangent import backward_flags
 
@@ -29,19 +31,25 @@ def wide_front(source: Source, ridge: Array | None, tangent: bool, dtype: DType)
     gram = centre.down(centre.down(kernel).mT)
     squares, tss, y_squares = backend.diagonal(gram), backend.squares(targets), backend.squares(y)
     factor = (cholesky if block.used is None else lifted_cholesky)(backend, gram, dtype)
-    W, norms = xp.where(squares > 0, factor.W, 0.0), xp.sqrt(backend.squares(X))
+    W, norms, spectrum = xp.where(squares > 0, factor.W, 0.0), xp.sqrt(backend.squares(X)), None
+    if not (backend.waits or backend.all(factor.error < 0.01)):
+        factor = (spectrum := Spectrum.of(backend, gram, dtype)).factor(backend, dtype)
+        W = factor.W
 
-    S, z, error = W.mT, W.mT @ targets, factor.error
+    S = S0 = backend.eye(W.shape[-1]) / xp.sqrt(spectrum.mu) if spectrum else W.mT
+    z, error = W.mT @ targets, factor.error
     if ridge is not None:
         damped = cholesky(backend, factor.R @ factor.R.mT + ridge * backend.eye(gram.shape[-1]), backend.wide)
         S, error = damped.W, xp.maximum(error, damped.error)
         z = S @ (S.mT @ (factor.R @ targets))
     dual = W @ z  # the slopes are Mᵀ·dual, and the residuals λ·dual
     rss = xp.zeros_like(tss) if ridge is None else backend.squares(ridge * dual)
+    if spectrum:
+        rss = rss + backend.squares(spectrum.null.mT @ targets)
     by_row = centre.up(dual)
     level = unit_ones.mT @ (y - kernel @ by_row) / xp.sqrt(weight)
     b = backend.join(level, backend.widened(X.mT @ backend.cast(by_row, dtype)), axis=-2)
-    rank = xp.sum(backend.cast(squares > 0, backend.integer), axis=-1, keepdims=True)
+    rank = xp.sum(backend.cast(backend.squares(W) > 0, backend.integer), axis=-1, keepdims=True)
     estimable = backend.full((p, 1), False, xp.bool)
     found = Solution(
         b, frame.x_shift, frame.y_shift, rss, 1 - rss / tss, weight, nobs, log_weight, rank, estimable
@@ -62,6 +70,20 @@ def wide_front(source: Source, ridge: Array | None, tangent: bool, dtype: DType)
         & bounds.first_step_suffices(source, error)
     )
 
+    if spectrum:
+        aside = xp.sqrt(backend.squares(backend.cast(centre.up(spectrum.null).mT, dtype) @ X))
+        least = noise if ridge is None else bounds.arithmetic_noise(source, norms)
+        sufficed = sufficed & bounds.rows_are_noise(backend, aside, least, source.n)
+        # The null vectors are off by `error`, which rss may not bear.
+        sound = sound & (
+            (error * error * tss < bounds.tolerances(source).rss ** 2 * rss) | (rank + lead == nobs)
+        )
+        if ridge is None and backend.any(sufficed):
+            norms_of_A = backend.join(xp.sqrt(weight)[..., :lead], norms, axis=-1)
+            slack = bounds.uncertainty(source, frame.x_shift, weight, norms_of_A, noise + aside, error)
+            found.W, found.span = spectrum.explicit(panel, centre, weight, slack)
+            found.escalated = sufficed
+
     # No slope is estimable if every row of Q is shorter than 1.
     short = _rows_of_Q_are_short(backend, gram, factor, norms)
     if tangent or not short:
@@ -72,7 +94,7 @@ def wide_front(source: Source, ridge: Array | None, tangent: bool, dtype: DType)
         x_sums = backend.widened(backend.cast(unit_ones.mT, dtype) @ X) if lead else xp.zeros_like(norms)
         flags = backward_flags(backend, frame.x_shift, norms, y_squares, weight)
         found.tangent = Tangent(
-            backend.cast(Q, source.dtype), S, W.mT, rank, x_sums / xp.sqrt(weight), *flags
+            backend.cast(Q, source.dtype), S, S0, rank, x_sums / xp.sqrt(weight), *flags
         )
     found.failed = failures(backend, sufficed, sound | xp.all(y == 0, axis=-2, keepdims=True))
     return found

@@ -51,10 +51,11 @@ def fit_dask(
     if total._state is None:
         raise ValueError("There are no rows to use: X has no rows.")
     fit = total.fit(ridge)
-    found, layout = fit._solution, fit._layout._replace(cov=kind)
-    if kind.is_robust and not layout.no_inference:
-        found = with_covariance(found, layout, blocks, read)
-    return Fit(found, layout)
+    if not kind.is_robust or fit._layout.no_inference:
+        return Fit(fit._solution, fit._layout._replace(cov=kind))
+    found, layout = fit._unpacked()
+    layout = layout._replace(cov=kind)
+    return Fit(with_covariance(found, layout, blocks, read), layout)
 
 
 def _names(value: Any) -> tuple[str, ...] | None:

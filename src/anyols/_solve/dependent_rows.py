@@ -1,0 +1,49 @@
+"""Wide data with dependent rows, such as a repeated one. M·Mᵀ = U·diag(μ)·Uᵀ then has a few μ of zero.
+
+Those combinations of the rows are set aside, and y's part along them is residual. The rest is as in `wide`.
+"""
+
+import math
+from typing import NamedTuple
+
+from anyols._backend import Array, Backend, DType, Panel
+from anyols._solve import bounds
+from anyols._solve.centring import Centring
+from anyols._solve.cholesky import Factor
+
+
+class Spectrum(NamedTuple):
+    U: Array  # with zeros for the columns that are set aside
+    mu: Array  # (1, rows), and infinite for those
+    null: Array  # the columns that are set aside, and perhaps some of zeros
+    loss: Array
+
+    @staticmethod
+    def of(backend: Backend, gram: Array, dtype: DType) -> "Spectrum":
+        xp = backend.xp
+        mu, U = backend.decomposed("eigh", xp.where(xp.isfinite(gram), gram, 0.0))
+        largest = (mu := mu[..., None, :])[..., -1:]
+        kept = mu > bounds.rounding(backend, dtype) * largest
+        most = int(xp.max(xp.sum(backend.cast(~kept, backend.integer), axis=-1)))
+        mu = xp.where(kept, mu, math.inf)
+        loss = largest / xp.min(mu, axis=-1, keepdims=True)
+        return Spectrum(xp.where(kept, U, 0.0), mu, xp.where(kept, 0.0, U)[..., :most], loss)
+
+    def factor(self, backend: Backend, dtype: DType) -> Factor:
+        xp, error = backend.xp, bounds.rounding(backend, dtype) * self.loss
+        R = (self.U * xp.sqrt(xp.where(xp.isfinite(self.mu), self.mu, 0.0))).mT
+        return Factor(R, self.U / xp.sqrt(self.mu), loss=self.loss, error=error)
+
+    def explicit(self, panel: Panel, centre: Centring, weight: Array, slack: Array) -> tuple[Array, Array]:
+        """A Solution's `W` and `span`. For the slopes G·W = Mᵀ·U, and W is that over μ."""
+        backend, xp, lead = centre.backend, centre.backend.xp, centre.v.shape[-1]
+        rows = backend.join(centre.v, centre.up(self.U), axis=-1)
+        rows = backend.join(backend.full((rows.shape[-2], 1), 0.0), rows, axis=-1)  # room for the slack
+        span = backend.widened(panel.X.mT @ backend.cast(rows, panel.X.dtype))
+        top = xp.sqrt(weight) * backend.eye(span.shape[-1])[1 : 1 + lead, :]
+        span = backend.assign(backend.join(top, span, axis=-2), (..., slice(1)), slack)
+        W = span[..., 1:] * backend.join(backend.full((1, lead), 0.0), 1 / self.mu, axis=-1)
+        if lead:  # as in `invert`
+            level = backend.eye(W.shape[-1])[:1, :] - span[..., 1:2].mT @ W
+            W = backend.assign(W, (..., slice(1), slice(None)), level / xp.sqrt(weight))
+        return W, span
