@@ -6,7 +6,7 @@ whose column of ones (if there is an intercept) absorbs whatever the shift misse
 
 import math
 
-from anyols._backend import Array, Backend, DType
+from anyols._backend import Array, Backend, DType, arrange
 from anyols._data.block import Block, Frame
 from anyols._data.records import Record, axes
 
@@ -31,12 +31,20 @@ def block_moments(frame: Frame, gram: bool, basis: Array | None, rotate: bool, b
         panel.subtract(backend.cast(frame.coef, frame.dtype))
     square, sums.cross, sums.squares = panel.products(gram and basis is None)
     if basis is not None:
-        square = backend.cross(Z := panel.design() @ basis, Z)
+        square = backend.cross(Z := backend.times(panel.design(), basis), Z)
         sums.cross = backend.cross(Z, panel.y) if rotate else sums.cross
     if square is not None:
         sums.gram = square
     sums.weight, sums.nobs, sums.log_weight = block.totals(sqrt_w)
     return sums
+
+
+def added(backend: Backend, first: Moments, second: Moments) -> Moments:
+    """The shares of two blocks. A short block may have its products in the other form."""
+    if first.cross.shape[-1] != second.cross.shape[-1]:
+        for sums in (first, second):
+            sums.gram, sums.cross = arrange(backend, sums.gram, sums.cross)
+    return first.plus(second)
 
 
 def mean_frame(block: Block, dtype: DType) -> Frame:

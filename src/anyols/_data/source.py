@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from anyols import _tuning
 from anyols._backend import Array, Backend, DType, Shape, arrange
 from anyols._data.block import Block, Frame, rows_in_use
-from anyols._data.moments import Moments, block_moments, mean_frame
+from anyols._data.moments import Moments, added, block_moments, mean_frame
 from anyols._data.partition import Partition, divide, fold
 from anyols._data.records import Tree, each, leaves
 
@@ -73,7 +73,8 @@ class Source:
         With a `basis` W, that is the Gram matrix of A·W. With `rotate`, `cross` is in the basis too.
         """
         cost = (4 if frame.dtype == self.backend.single else 8) * (1 if basis is None else 3)
-        sums = self.fold(partial(block_moments, frame, gram, basis, rotate), Moments.plus, cost)
+        task = partial(block_moments, frame, gram, basis, rotate)
+        sums = self.fold(task, partial(added, self.backend), cost)
         if gram:
             sums.gram, sums.cross = arrange(self.backend, sums.gram, sums.cross)
         if frame.coef is None:

@@ -70,7 +70,7 @@ def split_moments(source: Source, frame: Frame, known: Moments, norms: Array, cu
         value, error = first[0].plus(second[0].value)
         return Pair(value, error + second[0].error), first[1].plus(second[1])
 
-    cross, sums = source.fold(of_block, merge, 32 * cuts + 96 * source.k // (source.m + source.k))
+    cross, sums = source.fold(of_block, merge, 8 + 8 * cuts + 96 * source.k // (source.m + source.k))
     return known.replace(cross=cross.value + cross.error, **sums.arrays())
 
 
@@ -145,7 +145,7 @@ def _centred_parts(block: Block, shift: Array, sizes: Array, growth: float, cuts
     parts = _parts(X, sizes, growth, cuts)
     if block.backend.evidently(shift == 0):
         return parts
-    return [part - less for part, less in zip(parts, _parts(shift, sizes, growth, cuts), strict=True)]
+    return list(map(operator.isub, parts, _parts(shift, sizes, growth, cuts)))
 
 
 def _unrounded(block: Block, a: Array, shift: Array) -> tuple[Array, Array]:

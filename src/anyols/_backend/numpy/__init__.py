@@ -17,7 +17,7 @@ from anyols import _tuning
 from anyols._backend.arithmetic import RUN, transposed_product
 from anyols._backend.basics import Item, Result
 from anyols._backend.host import host_array
-from anyols._backend.numpy import blocks, stacks, threads
+from anyols._backend.numpy import blocks, stacks, strips, threads
 from anyols._backend.numpy.columns import Columns
 from anyols._backend.numpy.triangles import invert_by_halves
 from anyols._backend.panel import Panel
@@ -157,11 +157,11 @@ class NumpyBackend(Backend):
 
     def cross(self, a: Native, b: Native) -> Native:
         rows, width = a.shape[-2], a.shape[-1]
+        if a is b and rows >= RUN and (sizes := strips.sizes(a)):
+            return strips.gram(a, *sizes)
         if a is b and 4 <= width <= 36 and rows >= 256 and a.size >= 4 * RUN * width:
             # NumPy sends AᵀA to syrk, at half the flops, but for narrow A two calls of gemm are faster.
-            return np.concat(
-                [self.cross(a[..., : width // 2], a), self.cross(a[..., width // 2 :], a)], axis=-2
-            )
+            return np.concat([self.cross(a[..., : width // 2], a), self.cross(a[..., width // 2 :], a)], -2)
         if rows <= RUN:
             product = a.T.dot(b) if a.ndim == b.ndim == 2 and width <= 32 else a.mT @ b
             return product.astype(_FLOAT64, copy=False)
@@ -268,6 +268,8 @@ class NumpyBackend(Backend):
     def times(self, a: Native, b: Native) -> Native:
         if a.ndim == b.ndim == 2 and a.size < 4096:
             return a.dot(b)  # it has half of matmul's overhead
+        if a.ndim == b.ndim == 2 and len(a) >= 2 * RUN and 64 <= b.size <= 20_000:
+            return strips.product(a, b)
         if a.ndim > 2 and (stacks.is_batch_last(a) or stacks.is_batch_last(b)):
             return np.einsum("...ij,...jk->...ik", a, b)
         return a @ b
