@@ -326,7 +326,7 @@ class Accumulator:
     @on_its_gpu
     def _from_fit(fit: Fit, ridge: float) -> Accumulator:
         """The state of the rows behind an unbatched fit, which had this ridge."""
-        home, found, layout = fit._backend, fit._solution, fit._layout
+        home, found, layout = fit._backend, fit._ranked, fit._layout
         eps, like = home.eps[found.x_shift.dtype], home.full((0,), 0.0)
         backend = home.worker([like])
         found = found.map(home.detach if backend is home else home.to_host)

@@ -11,7 +11,7 @@ from anyols._backend import Native, backend_of
 from anyols._merge.digest import Digest
 from anyols._results import files, storage
 from anyols._results.fit import Fit
-from anyols._solve.solution import Sandwich, Solution, Tangent
+from anyols._solve.solution import Sandwich, Solution, Tangent, Undecided
 
 _DAMAGE = (zipfile.BadZipFile, tokenize.TokenError, EOFError, OSError, RuntimeError, SyntaxError)
 _MISMATCH = (LookupError, TypeError, AttributeError)
@@ -96,7 +96,13 @@ def _check(header: dict[str, Any], arrays: dict[str, Native]) -> None:
         )
     else:
         robust, r = layout.cov.is_robust and not layout.no_inference, arrays["root"].shape[-1]
-        unsaved = ["failed", "escalated", *Tangent.SCHEMA, *([] if robust else Sandwich.SCHEMA)]
+        unsaved = [
+            "failed",
+            "escalated",
+            *Tangent.SCHEMA,
+            *Undecided.SCHEMA,
+            *([] if robust else Sandwich.SCHEMA),
+        ]
         fields = {name: field for name, field in Solution.fields().items() if name not in unsaved}
         sizes |= {"r": r, "1+r": 1 + r, "r·r": r * r}
         described = described and bool(members or not layout.members)

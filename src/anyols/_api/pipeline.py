@@ -22,7 +22,8 @@ from anyols._inputs.layout import PENALISED
 from anyols._inputs.packing import Packing
 from anyols._inputs.problem import Problem
 from anyols._results.fit import Fit
-from anyols._solve.solution import Sandwich, Solution, Tangent, for_single
+from anyols._solve.ridge import decided
+from anyols._solve.solution import Sandwich, Solution, Tangent, Undecided, for_single
 from anyols._solve.solve import has_front, solve
 
 Result = TypeVar("Result")
@@ -75,6 +76,8 @@ def present(problem: Problem, found: Solution, ridge: Array | None, later: Later
 
 def brought(home: Backend, found: Solution) -> Solution:
     """A solution on `home`, from there or from the host."""
+    if (home.compiles or not home.has_float64) and found.undecided is not None:  # later could be too late
+        found = (own := backend_of(found.coef)).guarded(decided, own, found)
     if not home.has_float64 and is_host_data(found.coef):
         with NUMPY.guard():
             found = for_single(NUMPY, found)
@@ -157,9 +160,9 @@ def _solved(source: Source, ridge: Array | None, options: Options, setting: Sett
         ridge = ridge if ridge is None or len(source.batch) == axes else ridge[..., None]
         limits.check_memory(source)
     if not options.progress:
-        return solve(source, ridge, setting.tangent)
+        return solve(source, ridge, setting.tangent, not setting.fixed)
     with watched(source, "Fitting") as shown:
-        return solve(shown, ridge, setting.tangent)
+        return solve(shown, ridge, setting.tangent, not setting.fixed)
 
 
 def _quietly(
@@ -262,7 +265,7 @@ def _outline(source: Dense, ridge: Array | None, setting: Setting) -> Outline:
     separate, n, m, p = source.drop and source.k > 1, max(1, source.n), source.m, source.p
     s = p if n >= m else n - source.lead  # the dimensions that Q has room for
     r = source.lead + s
-    absent = ["failed", *Sandwich.SCHEMA, *([] if setting.tangent else Tangent.SCHEMA)]
+    absent = ["failed", *Undecided.SCHEMA, *Sandwich.SCHEMA, *([] if setting.tangent else Tangent.SCHEMA)]
     absent += [] if ridge is None else ["span"] if n >= m else ["span", "W"]
     sizes = {"m": m, "p": p, "k": 1 if separate else source.k, "s": s, "r": r, "1+r": 1 + r}
     batch = (*source.batch, source.k) if separate else source.batch

@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
     X: Array
     y: Array
-    w: Array
+    w: Array | None  # None for ones
     used: Array | None  # with the finite rows of weight 0, if that weight has a derivative
     total: Array  # Σ w, or 1 for a failed member
     ridge: Array
@@ -48,6 +48,7 @@ def follow(source: Source, ridge: Array | None, found: Solution, tangent: Tangen
     X, y, w, _, _, ridge, b, by_ridge, by_dual = point(
         source, ridge, found, tangent, found.x_shift, backend.wide
     )
+    assert w is not None
     Q, total = backend.widened(tangent.Q), xp.where(found.nobs > 0, xp.sum(w, axis=-2, keepdims=True), 1.0)
 
     def mean(values: Array) -> Array:
@@ -111,28 +112,35 @@ def point(
     tangent: Tangent,
     x_shift: Array | None,
     dtype: DType,
+    plain: bool = False,
+    turns: bool = True,
 ) -> Point:
-    backend, xp, valid, b = source.backend, source.backend.xp, found.nobs > 0, found.coef
-    block = source.block()
-    weighed, block = block.used, block.with_idle_rows()
-    if source.weighs or source.n == 0 or not backend.readable:
-        block, b = (
-            block._replace(used=valid if block.used is None else block.used & valid),
-            xp.where(valid, b, 0.0),
-        )
+    """If `plain`, all members have rows and no row needs zeros. `turns` is whether the row space can."""
+    backend, xp, b, total = source.backend, source.backend.xp, found.coef, found.weight
+    ridge, weighed, used = xp.zeros_like(total) if ridge is None else ridge, None, None
+    if plain:
+        w = None if source.weights is None else backend.cast(source.weights, dtype)
+    else:
+        block, valid = source.block(), found.nobs > 0
+        weighed, used = block.used, block.with_idle_rows().used
+        if source.weighs or source.n == 0 or not backend.readable:
+            used, b = valid if used is None else used & valid, xp.where(valid, b, 0.0)
+        w = backend.cast(block._replace(used=used).w(), dtype)
+        ridge, total = xp.where(valid, ridge, 0.0), xp.where(valid, total, 1.0)
     X = (
-        backend.cast(block.X, dtype)
+        backend.cast(source.X, dtype)
         if x_shift is None
-        else backend.shifted(block.X, x_shift, dtype, None, block.used)
+        else backend.shifted(source.X, x_shift, dtype, None, used)
     )
-    y = backend.shifted(block.y, found.y_shift, dtype, None, block.used)
-    ridge = xp.zeros_like(found.weight) if ridge is None else xp.where(valid, ridge, 0.0)
+    y = backend.shifted(source.y, found.y_shift, dtype, None, used)
+    if not turns:
+        return Point(X, y, w, used, total, ridge, b, ridge > 0, ridge < 0)
     # r/λ is the better ν, unless r is only a small difference: the rows can be fitted exactly, and λ is
     # under G's least eigenvalue.
     large = ridge * xp.sum(tangent.S0**2, axis=(-2, -1), keepdims=True) > 1
     overdetermined = tangent.dimension + source.lead < found.nobs
     by_ridge = large | (overdetermined & (ridge > 0))
-    by_dual = ~(by_ridge | overdetermined) & (tangent.dimension < source.p) & valid
-    if weighed is not None and block.weights is not None and backend.has_derivatives(block.weights):
+    by_dual = ~(by_ridge | overdetermined) & (tangent.dimension < source.p) & (found.nobs > 0)
+    if weighed is not None and source.weights is not None and backend.has_derivatives(source.weights):
         by_ridge, by_dual = by_ridge | (~weighed & (ridge > 0)), by_dual & weighed  # idle rows are not fitted
-    return Point(X, y, block.w(), block.used, xp.where(valid, found.weight, 1.0), ridge, b, by_ridge, by_dual)
+    return Point(X, y, w, used, total, ridge, b, by_ridge, by_dual)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
+from anyols import _tuning
 from anyols._autodiff.backward import pull_back
 from anyols._autodiff.implicit import Live, follow, follow_inference
 from anyols._backend import Array, Given
+from anyols._data.records import each
 from anyols._data.source import Dense
 from anyols._solve.solution import Solution
 
@@ -45,12 +48,14 @@ def tracked(source: Dense, ridge: Array | None, found: Solution) -> tuple[Soluti
     def backward(arrays: Given, grads: Given, wanted: Sequence[bool]) -> Given | None:
         if any(grad is not None for grad in grads[4:]):
             return None
-        with home.guard():
-            X, y, *rest = pull_back(*problem(arrays), values, tangent, grads[:4], wanted)
-        if not separate or y is None:
+        (live, penalty), given = problem(arrays), (values, tangent, grads[:4])
+        if math.prod(live.batch) * live.n * (live.m + live.k) <= _tuning.SMALL_BACKWARD and not wanted[2]:
+            live, (penalty, given) = live.delegated((penalty, given))  # whose calls cost less
+        X, y, *rest = each(home.reclaim, live.backend.guarded(pull_back, live, penalty, *given, wanted))
+        if not separate:
             return [X, y, *rest]
         X, *rest = (None if a is None else home.xp.sum(a, axis=-3) for a in (X, *rest))
-        return [X, y[..., 0].mT, *rest]
+        return [X, None if y is None else y[..., 0].mT, *rest]
 
     names = [*Live._fields, *for_inference]
     given = [getattr(values, name) for name in names]

@@ -89,6 +89,10 @@ class Arithmetic(Basics):
         """Each column's sum of squares, as a row, in the wide type."""
         return self.xp.sum(a * a, axis=-2, keepdims=True, dtype=self.wide)
 
+    def count(self, flags: Array) -> Array:
+        """How many rows of a column are true."""
+        return self.xp.sum(self.cast(flags, self.integer), axis=-2, keepdims=True)
+
     def row_sums(self, a: Array) -> Array:
         return self.xp.sum(a, axis=-1, keepdims=True)
 

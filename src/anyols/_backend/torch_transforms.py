@@ -21,7 +21,7 @@ def inspect(tensors: Sequence[Native]) -> tuple[bool, bool, bool]:
     recording = torch.is_grad_enabled()
     if torch.compiler.is_compiling():
         return False, transformed or dual or (recording and any(t.requires_grad for t in tensors)), True
-    readable, tracked = not any(t.is_meta for t in tensors), dual
+    readable, tracked = not any(t.is_meta or _functorch.is_legacy_batchedtensor(t) for t in tensors), dual
     for tensor in tensors:
         while transformed and _functorch.is_functorch_wrapped_tensor(tensor):
             readable &= not _functorch.is_batchedtensor(tensor)

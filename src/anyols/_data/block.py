@@ -71,15 +71,22 @@ class Block(NamedTuple):
         given = (a for a in (self.weights, self.counts) if a is not None)
         return self.unit is None and all(a.dtype == self.backend.xp.bool for a in given)
 
+    def scale(self) -> Array | None:
+        """The same as `sqrt_w` for `panel` and `totals`, but a mask stays one."""
+        return self.used if self._is_only_masked() else self.sqrt_w()
+
     def totals(self, sqrt_w: Array | None) -> tuple[Array, Array, Array | None]:
         """Σ w; the number of rows, with their counts; and `log_weight`."""
         backend, xp, used, counts = self.backend, self.backend.xp, self.used, self.counts
         if used is None or sqrt_w is None:
             n = self.X.shape[-2]
             return backend.full((1, 1), float(n)), backend.full((1, 1), n, backend.integer), None
-        repeats = used if counts is None else xp.where(used, counts, xp.zeros_like(counts))
-        nobs = xp.sum(backend.cast(repeats, backend.integer), axis=-2, keepdims=True)
-        return backend.squares(sqrt_w), nobs, self.log_weight()
+        if counts is None:
+            nobs = backend.count(used)
+        else:
+            repeats = backend.cast(xp.where(used, counts, xp.zeros_like(counts)), backend.integer)
+            nobs = xp.sum(repeats, axis=-2, keepdims=True)
+        return backend.widened(nobs) if sqrt_w is used else backend.squares(sqrt_w), nobs, self.log_weight()
 
     def log_weight(self) -> Array | None:
         """Σ count · log weight, for the likelihood. None without weights, or with a mask."""
@@ -108,12 +115,11 @@ class Block(NamedTuple):
 
 def rows_in_use(block: Block, drop: bool) -> Array:
     """Those without a weight or count of 0 and, with `drop`, without NaN."""
-    backend, xp, factors = block.backend, block.backend.xp, block.factors()
-    flags = [a != 0 for a in factors] + [
-        a for a in (block.weights, block.counts) if a is not None and a.dtype == xp.bool
-    ]
+    backend, xp = block.backend, block.backend.xp
+    factors = [a for a in (block.weights, block.counts) if a is not None]
+    flags = [a if a.dtype == xp.bool else a != 0 for a in factors]
     if drop:
-        flags += [~xp.isnan(a) for a in factors]
+        flags += [~xp.isnan(backend.widened(a)) for a in factors if backend.is_floating(a)]
         flags += [~_has_nan(backend, a) for a in (block.X, block.y) if backend.is_floating(a)]
     return reduce(xp.logical_and, flags or [backend.full((block.n, 1), True, xp.bool)])
 

@@ -24,7 +24,7 @@ class Moments(Record):
 
 def block_moments(frame: Frame, gram: bool, basis: Array | None, rotate: bool, block: Block) -> Moments:
     """One block's share of `Source.moments`, in the form of `Panel.products`."""
-    backend, sqrt_w, sums = block.backend, block.sqrt_w(), Moments()
+    backend, sqrt_w, sums = block.backend, block.scale(), Moments()
     panel = block.panel(frame, sqrt_w)
     if frame.coef is not None:
         sums.y_sums, sums.y_squares = backend.cross(panel.ones, panel.y), backend.squares(panel.y)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from anyols._backend import Array, Backend
 from anyols._data.block import Block
 from anyols._data.partition import Partition, fold
 from anyols._data.source import Source
@@ -12,7 +13,7 @@ from anyols._inference.whitened import lone_tolerance, whitened
 def independent(source: Source, scorer: Scorer, power: int) -> Meat:
     """Each squared residual is divided by (1 − leverage) to this power."""
     k, r = source.k, scorer.basis.W.shape[-1]
-    by_pairs = scorer.probes is None and k > r
+    by_pairs = scorer.probes is None and k > r > 0
 
     def of_block(block: Block) -> Meat:
         backend, xp, rows = block.backend, block.backend.xp, whitened(block.with_idle_rows(), scorer.basis)
@@ -30,12 +31,21 @@ def independent(source: Source, scorer: Scorer, power: int) -> Meat:
             errors = errors / (rest if power == 2 else xp.sqrt(rest))
         if not by_pairs:
             return scorer.meat(backend, row_scores(z, errors)).replace(lone=lone, high=high)
-        # With many targets, one product with each row's zᵀz serves them all.
-        pairs = xp.reshape(z[..., None] * z[..., None, :], (*z.shape[:-1], r * r))
-        square = backend.cross(errors * errors, pairs)
-        return Meat(xp.reshape(square, (*square.shape[:-1], r, r)), high=high)
+        # With many targets, one product with the upper triangle of each row's zᵀz serves them all.
+        zT, squares, along = backend.moved(z, -1, -2), (errors * errors).mT, z @ scorer.directions(backend).mT
+        pairs = backend.concat([zT[..., i : i + 1, :] * zT[..., i:, :] for i in range(r)], axis=-2)
+        return Meat((squares @ pairs.mT)[..., None, :], (squares @ (along * along))[..., None, :], high=high)
 
-    return source.fold(of_block, Meat.plus, pass_cost(source, r * min(k, r)))
+    meat = source.fold(of_block, Meat.plus, pass_cost(source, r * min(k, r)))
+    return meat.replace(square=_symmetric(source.backend, meat.square[..., 0, :], r)) if by_pairs else meat
+
+
+def _symmetric(backend: Backend, triangles: Array, r: int) -> Array:
+    """Matrices from their upper triangles, which are listed row by row."""
+    xp, j = backend.xp, backend.arange(r)
+    row, column = xp.minimum(j[:, None], j), xp.maximum(j[:, None], j)
+    places = xp.reshape(row * (2 * r - 1 - row) // 2 + column, (-1,))
+    return xp.reshape(xp.take(triangles, places, axis=triangles.ndim - 1), (*triangles.shape[:-1], r, r))
 
 
 def autocorrelated(source: Source, scorer: Scorer, lags: int) -> Meat:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anyols._backend import Array, Backend
+from anyols._backend import Array
 from anyols._data.pieces import in_pieces
 from anyols._data.records import Record, axes, nested
 from anyols._data.source import Source
 from anyols._inference.covariances import Covariance
-from anyols._inference.safe import directions
 from anyols._inference.scores import Meat, Scorer
-from anyols._inference.variances import parameter_rows, quadratic, residual_scale
-from anyols._inference.whitened import Basis, basis_of, polished, products
+from anyols._inference.variances import quadratic, residual_scale
+from anyols._inference.whitened import basis_of, polished, products
 from anyols._solve import bounds
 from anyols._solve.solution import Sandwich, Solution
 
@@ -35,8 +34,10 @@ def with_sandwich(source: Source, found: Solution, cov: Covariance, labels: Sequ
             quick, good = _finished(piece, scorer, cov, cov.meat(piece, scorer, labels))
             if backend.all(good):
                 return _Robust(quick, scorer.basis.W)
-        basis = polished(backend, scorer.basis, products(piece, scorer.basis))
-        scorer = scorer.replace(basis=basis, probes=_probes(backend, basis))
+        scorer = scorer.replace(
+            basis=(basis := polished(backend, scorer.basis, products(piece, scorer.basis)))
+        )
+        scorer.probes = scorer.directions(backend)
         return _Robust(_finished(piece, scorer, cov, cov.meat(piece, scorer, labels))[0], basis.polished_W)
 
     robust = in_pieces(of_piece, source, scorer, list(labels), depth=max(1, source.m) if cov.sums_rows else 1)
@@ -46,7 +47,7 @@ def with_sandwich(source: Source, found: Solution, cov: Covariance, labels: Sequ
 def _finished(source: Source, scorer: Scorer, cov: Covariance, meat: Meat) -> tuple[Sandwich, Array]:
     """With the correction for small samples. Also says whether it is accurate without a polish."""
     backend, xp, square, r = source.backend, source.backend.xp, meat.square, meat.square.shape[-1]
-    factor, probes = cov.factor(scorer.nobs, backend.clip(scorer.df, 1)), _probes(backend, scorer.basis)
+    factor, probes = cov.factor(scorer.nobs, backend.clip(scorer.df, 1)), scorer.directions(backend)
     variances = quadratic(backend, probes, square) if meat.variances is None else meat.variances[..., 0, :].mT
 
     # A variance far under the meat's trace is a small difference of its entries. One far under the classical
@@ -58,7 +59,3 @@ def _finished(source: Source, scorer: Scorer, cov: Covariance, meat: Meat) -> tu
 
     columns = xp.reshape(square, (*square.shape[:-2], r * r)).mT
     return Sandwich(columns * factor, variances * factor, meat.lone, meat.clusters), good | (scorer.df == 0)
-
-
-def _probes(backend: Backend, basis: Basis) -> Array:
-    return directions(backend, parameter_rows(backend, basis.polished_W, basis.x_shift))[0]

@@ -4,7 +4,8 @@ from anyols._backend import Array, Backend
 from anyols._data.block import Block
 from anyols._data.records import Record, axes, nested
 from anyols._data.source import Source
-from anyols._inference.whitened import COST, Basis, Whitened, whitened
+from anyols._inference.safe import directions
+from anyols._inference.whitened import COST, Basis, Whitened, parameter_rows, whitened
 
 
 class Meat(Record):
@@ -23,6 +24,10 @@ class Scorer(Record):
     nobs: Array = axes(1, 1)
     df: Array = axes(1, 1)
     probes: Array | None = axes("m", "r")  # directions along which to measure variances directly
+
+    def directions(self, backend: Backend) -> Array:
+        """Each parameter's, in the whitened basis."""
+        return directions(backend, parameter_rows(backend, self.basis.polished_W, self.basis.x_shift))[0]
 
     def errors(self, rows: Whitened) -> Array:
         return rows.residuals * (rows.weights * rows.counts / self.sigma)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from anyols._backend import Array, Backend
 from anyols._inference.covariances import Covariance
 from anyols._inference.safe import directions, masked, safe_sqrt
-from anyols._inference.whitened import W_of, lone_tolerance
+from anyols._inference.whitened import W_of, lone_tolerance, parameter_rows
 from anyols._solve import bounds
 from anyols._solve.solution import Solution
 
@@ -193,13 +193,6 @@ def residual_scale(backend: Backend, found: Solution) -> tuple[Array, Array]:
     )
     sigma = safe_sqrt(backend, xp.where(by_misfit, 1.0, rss) / divisor)
     return xp.where(by_misfit, found.misfit / xp.sqrt(divisor), sigma), df
-
-
-def parameter_rows(backend: Backend, W: Array, x_shift: Array) -> Array:
-    """z for each parameter. The intercept is the fitted value at X = 0."""
-    if W.shape[-2] == x_shift.shape[-1]:
-        return W
-    return backend.join(W[..., :1, :] - x_shift @ W[..., 1:, :], W[..., 1:, :], axis=-2)
 
 
 def quadratic(backend: Backend, z: Array, matrices: Array) -> Array:

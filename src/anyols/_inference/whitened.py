@@ -63,6 +63,13 @@ def W_of(backend: Backend, found: Solution) -> Array:
     return backend.xp.zeros_like(found.coef[..., :1]) if found.W is None else found.W
 
 
+def parameter_rows(backend: Backend, W: Array, x_shift: Array) -> Array:
+    """z for each parameter. The intercept is the fitted value at X = 0."""
+    if W.shape[-2] == x_shift.shape[-1]:
+        return W
+    return backend.join(W[..., :1, :] - x_shift @ W[..., 1:, :], W[..., 1:, :], axis=-2)
+
+
 def lone_tolerance(backend: Backend) -> float:
     """In a polished basis, a leverage this near 1 is 1."""
     return float(backend.eps[backend.wide] ** 0.75)

@@ -2,14 +2,17 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from anyols._autodiff.tracking import Later, completed
 from anyols._backend import PYTREES, Array, Backend, Native, Shape, backend_of, on_its_gpu
+from anyols._data.records import leaves, with_batch
 from anyols._inference.variances import condition_number
 from anyols._inputs.new_rows import read_new_rows
 from anyols._results import files, predict, storage
 from anyols._results.summary import Summary
+from anyols._solve.ridge import decided
 from anyols._solve.solution import Solution
 
 
@@ -90,7 +93,7 @@ class Fit(storage.Held):
     @on_its_gpu
     def rank(self) -> Native:
         """The rank of the design, counting the intercept, (..., [k])."""
-        found = self._solution
+        found = self._ranked
         rank = self._backend.xp.minimum(found.rank + self._layout.lead, found.nobs)
         return self._shaped(self._backend.cast(rank, found.rank.dtype))
 
@@ -103,12 +106,12 @@ class Fit(storage.Held):
     @property
     def estimable(self) -> Native:
         """False for slopes that the data cannot identify, (..., p, [k])."""
-        return self._shaped(self._solution.estimable, per_row=True)
+        return self._shaped(self._ranked.estimable, per_row=True)
 
     @property
     def condition_number(self) -> Native:
         """That of the centred, scaled columns, (..., [k]). Infinite if they are dependent."""
-        found, backend = self._solution, self._backend
+        found, backend = self._ranked, self._backend
         with backend.guard():
             return self._floats(condition_number(backend, found))
 
@@ -313,13 +316,25 @@ class Fit(storage.Held):
         found = self._solution
         return Solution(found.coef, found.x_shift, found.y_shift) if self._backend.has_float64 else found
 
+    @property
+    def _ranked(self) -> Solution:
+        return self._solution if self._solution.undecided is None else self._decided
+
+    @cached_property
+    def _decided(self) -> Solution:
+        home, found = self._backend, self._solution
+        backend, values = home.worker(leaves(found)), found.map(home.detach)
+        new = backend.guarded(decided, backend, values if backend is home else values.map(home.to_host))
+        new = with_batch(home, new.map(home.reclaim), found.coef.shape[:-2])
+        return found.replace(W=new.W, rank=new.rank, estimable=new.estimable, undecided=None)
+
     def _at_zero(self, backend: Backend) -> Array:
         found, lead = self._solution, self._layout.lead
         value = found.y_shift - backend.times(backend.widened(found.x_shift), found.coef[..., lead:, :])
         return backend.cast(value + found.coef[..., :1, :] if lead else value, self._layout.dtype(backend))
 
     def _complete(self) -> Solution:
-        return completed(self._solution, self._later)
+        return completed(self._ranked, self._later)
 
     def _shaped(self, array: Array, per_row: bool = False) -> Native:
         backend = self._backend

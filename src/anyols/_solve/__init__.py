@@ -13,6 +13,7 @@ least_norm      the rank, and the space in which the solution of least norm lies
 inverse         W in that space, with any ridge
 refine          more steps, until the coefficients are accurate
 split           split products, for the digits that rounding in those steps would cost
+ridge           the front path for ridge on many float32 columns, which leaves the rank for later
 wide            the front path for more columns than rows
 dependent_rows  the same, where some rows repeat others
 centring        the reflection that sets the intercept apart

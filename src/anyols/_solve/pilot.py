@@ -24,13 +24,16 @@ class Plan(NamedTuple):
 
 def plan(source: Source) -> Plan:
     backend, n, m = source.backend, source.n, source.m
-    dtype = backend.product_type(source.dtype, n * m * (m + source.k))
+    dtype = backend.product_type(
+        source.dtype, n * m * (m + (source.k if backend.waits else min(m, source.k)))
+    )
     if (
         n * (m + source.k) < _tuning.PILOT_ENTRIES
         or n < _tuning.PILOT_PARTS * _sample_size(m)
         or not backend.readable
     ):
-        # Float32 often needs a second step, and that costs a device less than waiting to be told.
+        # Float32 often needs a second step. A device takes it unasked; for few columns float64 is cheaper.
+        dtype = backend.wide if m <= _tuning.THIN and not backend.waits else dtype
         return Plan(source.frame(dtype), None, backend.waits and dtype == backend.single)
     sample = source.loaded(source.sample(_sample_size(m)))
     pilot = factor_pass(sample, mean_frame(sample.block(), backend.wide))

@@ -30,6 +30,13 @@ class Tangent(Record):
     single_suffices: Array = axes(1, 1, "bool")  # float32 has the range and the digits for a backward pass
 
 
+class Undecided(Record):
+    """What the rank of a ridge fit can be worked out from. Zeros for a member whose rank is known."""
+
+    gram: Array = axes("m", "m")
+    noise: Array = axes(1, "p")
+
+
 class Solution(Record):
     """The fitted values are y_shift + [1 | X − x_shift]·coef."""
 
@@ -53,6 +60,9 @@ class Solution(Record):
     escalated: Array | None = axes(1, 1, "bool")  # which members left the front path, and so may lack rank
     sandwich: Sandwich | None = nested(Sandwich)
     tangent: Tangent | None = nested(Tangent)
+    undecided: Undecided | None = nested(
+        Undecided
+    )  # while it is present, rank, estimable and W are not valid
 
     @property
     def p(self) -> int:

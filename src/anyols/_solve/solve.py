@@ -16,20 +16,22 @@ from anyols._solve.cholesky import Factored, factor_pass
 from anyols._solve.front import front
 from anyols._solve.pilot import plan
 from anyols._solve.refine import refined
+from anyols._solve.ridge import ridge_front
 from anyols._solve.solution import Solution
 from anyols._solve.wide import wide_front
 
 
-def solve(source: Source, ridge: Array | None = None, tangent: bool = False) -> Solution:
+def solve(source: Source, ridge: Array | None = None, tangent: bool = False, defer: bool = False) -> Solution:
     """Fit every member and target. `ridge` is None or (..., 1, 1). Raises BadValues for those.
 
-    Where values cannot be read there is only the front path, and `failed` marks the rest.
+    Where values cannot be read there is only the front path, and `failed` marks the rest. With `defer`,
+    a ridge fit may leave its rank `undecided`.
     """
     if source.n == 0:
         source = source.with_one_idle_row()
     if not has_front(source, ridge):
         return in_pieces(partial(refined, tangent=tangent), source, ridge)
-    found = in_pieces(partial(_attempt, source, tangent), source, ridge)
+    found = in_pieces(partial(_attempt, source, tangent, defer), source, ridge)
     if found.failed is None:
         return found
     return _escalated(found, partial(refined, tangent=tangent), source, ridge)
@@ -40,7 +42,7 @@ def has_front(source: Source, ridge: Array | None) -> bool:
     return source.n >= source.m or not (source.n == source.lead or (source.repeats and ridge is None))
 
 
-def _attempt(whole: Source, tangent: bool, source: Source, ridge: Array | None) -> Solution:
+def _attempt(whole: Source, tangent: bool, defer: bool, source: Source, ridge: Array | None) -> Solution:
     """The front path, on a piece of the `whole`."""
     backend = source.backend
     if source.n < source.m:
@@ -50,8 +52,18 @@ def _attempt(whole: Source, tangent: bool, source: Source, ridge: Array | None) 
         return found if dtype == backend.wide else _escalated(found, in_float64, source, ridge)
 
     frame, basis, twice = plan(source)
+    defer = defer and source.dtype != backend.wide and source.m >= _tuning.RANK_LATER
+    # On a CPU, float64 products of so few rows cost less than a second factor.
+    if (
+        defer
+        and ridge is not None
+        and (frame.dtype == backend.wide or (source.n < 16 * source.m and not backend.waits))
+    ):
+        return ridge_front(source, ridge, frame, tangent)
     first = factor_pass(source, frame, basis)
     found = front(first, ridge, tangent, twice)
+    if defer and ridge is not None:
+        return _escalated(found, partial(ridge_front, tangent=tangent), source, ridge, frame)
     if found.failed is None or (backend.waits and source is not whole):
         return found
 

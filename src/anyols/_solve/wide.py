@@ -93,9 +93,7 @@ def wide_front(source: Source, ridge: Array | None, tangent: bool, dtype: DType)
     if tangent:
         x_sums = backend.widened(backend.cast(unit_ones.mT, dtype) @ X) if lead else xp.zeros_like(norms)
         flags = backward_flags(backend, frame.x_shift, norms, y_squares, weight)
-        found.tangent = Tangent(
-            backend.cast(Q, source.dtype), S, S0, rank, x_sums / xp.sqrt(weight), *flags
-        )
+        found.tangent = Tangent(backend.cast(Q, source.dtype), S, S0, rank, x_sums / xp.sqrt(weight), *flags)
     found.failed = failures(backend, sufficed, sound | xp.all(y == 0, axis=-2, keepdims=True))
     return found
 

@@ -186,6 +186,12 @@ class NumpyBackend(Backend):
         by_row = a.shape[-1] > 32 and a.strides[-1] < a.strides[-2]
         return self.in_runs(_squares_by_row if by_row else _squares_by_column, a, a, RUN)
 
+    def count(self, flags: Native) -> Native:
+        if flags.shape[-2] < 8 * RUN:
+            return np.add.reduce(flags, -2, np.int64, keepdims=True)
+        counts = [np.count_nonzero(column) for column in flags.reshape(-1, flags.shape[-2])]  # far faster
+        return np.array(counts, np.int64).reshape(*flags.shape[:-2], 1, 1)
+
     def row_sums(self, a: Native) -> Native:
         return np.add.reduce(a, -1, keepdims=True)
 

@@ -1,0 +1,55 @@
+"""Ridge needs no rank decision to solve. For float32 data, a float64 G holds all that the rank depends on.
+
+So only G + λI is factored, and the solution keeps G until someone asks for the rank.
+"""
+
+from anyols._backend import Array, Backend
+from anyols._data.block import Frame
+from anyols._data.moments import Moments
+from anyols._data.source import Dense, Source
+from anyols._solve import bounds
+from anyols._solve.cholesky import Factored, cholesky
+from anyols._solve.cholesky_qr import any_factor
+from anyols._solve.inverse import identified_space
+from anyols._solve.solution import Solution, Undecided, failures
+from anyols._solve.step import Inverse, conclusion, on_slopes, take_step
+from anyols._solve.tangent import tangent_of
+
+
+def ridge_front(source: Source, ridge: Array, frame: Frame, tangent: bool) -> Solution:
+    backend, xp, frame = source.backend, source.backend.xp, frame.replace(dtype=source.backend.wide)
+    moments, damping = source.moments(frame, gram=True), on_slopes(source, xp.sqrt(ridge))
+    G, squares = moments.gram, backend.diagonal(moments.gram)
+    factor = cholesky(backend, G + backend.eye(source.m) * (damping * damping), backend.wide, None, source.n)
+    factored = Factored(source, frame, moments, factor.replace(norms=xp.sqrt(squares)))
+    step = take_step(backend, frame, moments, inverse := Inverse.of(backend, factor, True), damping)
+
+    found = conclusion(source, frame, moments, step, None)
+    found.undecided = Undecided(G, factored.noise())
+    near = bounds.shift_is_near(G[..., :1, :] * source.lead, squares, moments.weight)[..., source.lead :]
+    found.failed = failures(
+        backend,
+        bounds.factor_suffices(source, factor.error) & (ridge > 0),
+        # G resolves the rank
+        xp.all(near, axis=-1, keepdims=True) & (moments.nobs >= source.m),
+        ~bounds.weights_are_uneven(backend, moments.weight, moments.nobs, moments.log_weight),
+        bounds.step_suffices(factored, moments, inverse, step),
+    )
+    if tangent:
+        found.tangent = tangent_of(factored, inverse, found.rank)
+    return found
+
+
+def decided(backend: Backend, found: Solution) -> Solution:
+    """With the rank, `estimable` and W of the members that kept their G."""
+    if found.undecided is None:
+        return found
+    xp, G, lead = backend.xp, found.undecided.gram, found.lead
+    kept = xp.any(backend.diagonal(G) != 0, axis=-1, keepdims=True) | (found.W is None)
+    factor = any_factor(backend, G, backend.wide)
+    rows = Dense(backend, G.shape[:-2], lead, backend.wide, factor.R[..., lead:], G[..., :0])
+    space = identified_space(Factored(rows, Frame(), Moments(nobs=found.nobs), factor), found.undecided.noise)
+    new = {"W": factor.W} | ({} if space is None else {"rank": space.rank, "estimable": space.estimable})
+    for name, a in new.items():
+        new[name] = a if (old := getattr(found, name)) is None else xp.where(kept, a, old)
+    return found.replace(undecided=None, **new)
