@@ -79,7 +79,7 @@ def pull_back(
     gradients: list[Array | None] = [None, None, None, None, d_ridge]
     if wanted[0]:
         left = weighed(backend.concat([r, -d_r, nu] if turns else [r, -d_r], axis=-2))
-        gradients[0] = backend.times(left.mT, vectors[..., : left.shape[-2], :])
+        gradients[0] = backend.times(left.mT, vectors[..., : 3 * k, :] if "u" in mapped else vectors)
     if wanted[1]:
         gradients[1] = weighed(d_r if d.tss is None else d_r + 2 * d.tss * y).mT
     if w is not None and (wanted[2] or wanted[3]):

@@ -14,7 +14,7 @@ import math
 from typing import NamedTuple
 
 from anyols._backend import Array, DType
-from anyols._data.source import Source
+from anyols._data.source import Dense, Source
 from anyols._inference.whitened import basis_of, of_valid_members, polished, products, whitened
 from anyols._solve.solution import Solution, Tangent
 
@@ -42,7 +42,7 @@ class Point(NamedTuple):
     by_dual: Array  # whether r = λ·X·u, which is then better than the small difference y − X·b
 
 
-def follow(source: Source, ridge: Array | None, found: Solution, tangent: Tangent) -> Live:
+def follow(source: Dense, ridge: Array | None, found: Solution, tangent: Tangent) -> Live:
     """`found`'s values, with first and second derivatives in `source` and `ridge`."""
     backend, xp, lead, k, zero = source.backend, source.backend.xp, source.lead, source.k, source.backend.zero
     X, y, w, _, _, ridge, b, by_ridge, by_dual = point(
@@ -106,7 +106,7 @@ def follow_inference(source: Source, found: Solution) -> Solution:
 
 
 def point(
-    source: Source,
+    source: Dense,
     ridge: Array | None,
     found: Solution,
     tangent: Tangent,

@@ -85,6 +85,10 @@ class Basics:
     def full(self, shape: Shape, value: float, dtype: DType = None) -> Array:
         return self.xp.full(shape, value, dtype=self.wide if dtype is None else dtype, device=self.device)
 
+    def constant(self, shape: Shape, value: float, dtype: DType = None) -> Array:
+        """The same for a small array that nobody writes to, which may then be shared."""
+        return self.full(shape, value, dtype)
+
     def eye(self, size: int) -> Array:
         return self.xp.eye(size, dtype=self.wide, device=self.device)
 
@@ -98,7 +102,7 @@ class Basics:
         return array
 
     def light(self, *arrays: Array) -> Sequence[Array]:
-        """The same values, in the form that is cheapest for elementwise arithmetic. They may lose their axes.
+        """The same values, in the form that is cheapest to add, multiply and compare. They may become floats.
 
         The others broadcast to the shape of the first.
         """

@@ -163,15 +163,12 @@ class TorchBackend(DeviceBackend):
         return self.in_runs(lambda a, b: torch.sum(a * b, -2, keepdim=True), a, a, RUN)
 
     def times(self, a: Native, b: Native) -> Native:
-        if (
-            self.is_accelerator()
-            or a.shape[-1] > 2
-            or a.shape[-1] == 0
-            or (a.shape[-1] == 2 and b.shape[-1] > 1)
-        ):
-            return a @ b
-        product = a[..., :1] * b[..., :1, :]  # on a CPU, so thin a product is several times as fast by hand
-        return product if a.shape[-1] == 1 else product.addcmul(a[..., 1:], b[..., 1:, :])
+        # On a CPU, so thin a product is several times as fast by hand.
+        if a.shape[-1] == 1:
+            return a * b
+        if b.shape[-2:] == (2, 1) and not self.is_accelerator():
+            return (a[..., :1] * b[..., :1, :]).addcmul(a[..., 1:], b[..., 1:, :])
+        return a @ b
 
     def less_product(self, a: Native, column: Native, row: Native) -> Native:
         return a.addcmul_(column, row, value=-1)

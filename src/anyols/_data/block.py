@@ -73,14 +73,14 @@ class Block(NamedTuple):
 
     def scale(self) -> Array | None:
         """The same as `sqrt_w` for `panel` and `totals`, but a mask stays one."""
-        return self.used if self._is_only_masked() else self.sqrt_w()
+        return self.used if self.used is None or self._is_only_masked() else self.sqrt_w()
 
     def totals(self, sqrt_w: Array | None) -> tuple[Array, Array, Array | None]:
         """Σ w; the number of rows, with their counts; and `log_weight`."""
         backend, xp, used, counts = self.backend, self.backend.xp, self.used, self.counts
         if used is None or sqrt_w is None:
             n = self.X.shape[-2]
-            return backend.full((1, 1), float(n)), backend.full((1, 1), n, backend.integer), None
+            return backend.constant((1, 1), float(n)), backend.constant((1, 1), n, backend.integer), None
         if counts is None:
             nobs = backend.count(used)
         else:

@@ -56,8 +56,8 @@ def mean_frame(block: Block, dtype: DType) -> Frame:
         )
         return Frame(x_shift, y_shift, dtype)
     n, p = block.X.shape[-2:]
-    if (sqrt_w := block.sqrt_w()) is None:
-        shares = backend.full((1, n), 1 / n)
+    if block.used is None or (sqrt_w := block.sqrt_w()) is None:
+        shares = backend.constant((1, n), 1 / n)
     else:
         total = backend.squares(sqrt_w)
         shares = (sqrt_w * sqrt_w).mT / xp.where(total > 0, total, 1.0)

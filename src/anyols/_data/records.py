@@ -68,9 +68,11 @@ class Record:
         for name, more in vars(other).items():
             if more is not None:
                 total = getattr(self, name)
-                if total is not None:
+                if total is not None and total.shape[-2:] != (1, 1):  # that could be a shared constant
                     total += more
-                setattr(self, name, more if total is None else total)
+                else:
+                    total = more if total is None else total + more
+                setattr(self, name, total)
         return self
 
     def arrays(self) -> dict[str, Array]:

@@ -74,7 +74,7 @@ class Source:
         """
         cost = (4 if frame.dtype == self.backend.single else 8) * (1 if basis is None else 3)
         task = partial(block_moments, frame, gram, basis, rotate)
-        sums = self.fold(task, partial(added, self.backend), cost)
+        sums: Moments = self.fold(task, partial(added, self.backend), cost)
         if gram:
             sums.gram, sums.cross = arrange(self.backend, sums.gram, sums.cross)
         if frame.coef is None:
@@ -185,14 +185,8 @@ class Dense(Source):
     ) -> None:
         """`drop` says that NaN removes a row. `origin` is for rows that stand in for other data."""
         self.backend, self.batch, self.lead, self.dtype = backend, batch, lead, dtype
-        self.X, self.y, self.weights, self.counts, self.drop, self.origin = (
-            X,
-            y,
-            weights,
-            counts,
-            drop,
-            origin,
-        )
+        self.X, self.y, self.weights, self.counts = X, y, weights, counts
+        self.drop, self.origin = drop, origin
         self.n, self.p, self.k = X.shape[-2], X.shape[-1], y.shape[-1]
         self.m = lead + self.p
         self.repeats, self.verbatim = counts is not None, origin is None or origin.verbatim

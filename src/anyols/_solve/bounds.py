@@ -161,6 +161,17 @@ def surely_full_rank(factored: Factored, noise: Array) -> Array:
     return backend.times(noise * noise, variances[..., factored.source.lead :].mT) < 1.0
 
 
+def plainly_full_rank(factored: Factored, kappa_squared: Array) -> Array:
+    """The same with fewer operations, since (a + b)² ≤ 2a² + 2b² for the two parts of `storage_noise`."""
+    source, frame, moments, factor, _ = factored
+    backend, (eps, rounded, offset, blur, _) = source.backend, source.storage()
+    level = backend.widened(frame.x_shift) if offset is None else frame.x_shift + offset
+    level = level if rounded is True else level * (0.0 if rounded is False else rounded)
+    offsets = backend.times(level * level, factor.variances[..., source.lead :].mT)
+    offsets, weight, kappa_squared = backend.light(offsets, moments.weight, kappa_squared)
+    return 4 * eps**2 * weight * offsets + _relative_noise(source, max(eps, blur)) ** 2 * kappa_squared < 0.5
+
+
 def rows_surely_independent(backend: Backend, W: Array, noise: Array) -> Array:
     """The same for wide data, where W is that of the rows. Noise in p columns adds up over the rows."""
     xp, crowding = backend.xp, noise.shape[-1] / W.shape[-1]

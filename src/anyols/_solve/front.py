@@ -16,7 +16,8 @@ def front(factored: Factored, ridge: Array | None, tangent: bool = False, twice:
     source, frame, moments, factor, basis = factored
     backend = source.backend
     damping = None if ridge is None else on_slopes(source, backend.xp.sqrt(ridge))
-    inverse = Inverse.of(backend, factor if damping is None else _penalised(factored, damping), basis is None)
+    plain = Inverse.of(backend, factor, basis is None)
+    inverse = plain if damping is None else Inverse.of(backend, _penalised(factored, damping), basis is None)
     step = take_step(backend, frame, moments, inverse, damping)
     if twice:
         frame = from_guess(source, frame, moments, step.b)
@@ -26,8 +27,8 @@ def front(factored: Factored, ridge: Array | None, tangent: bool = False, twice:
     found = conclusion(source, frame, moments, step, factor.W)
     found.failed = failures(
         backend,
-        bounds.factor_suffices(source, factor.error),
-        bounds.surely_full_rank(factored, factored.noise()),
+        bounds.factor_suffices(source, *backend.light(factor.error)),
+        bounds.plainly_full_rank(factored, plain.kappa_squared),
         bounds.step_suffices(factored, moments, inverse, step),
     )
     if tangent:

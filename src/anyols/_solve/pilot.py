@@ -24,9 +24,8 @@ class Plan(NamedTuple):
 
 def plan(source: Source) -> Plan:
     backend, n, m = source.backend, source.n, source.m
-    dtype = backend.product_type(
-        source.dtype, n * m * (m + (source.k if backend.waits else min(m, source.k)))
-    )
+    k = source.k if backend.waits or source.k < m else m  # more add as much to a second step as to the first
+    dtype = backend.product_type(source.dtype, n * m * (m + k))
     if (
         n * (m + source.k) < _tuning.PILOT_ENTRIES
         or n < _tuning.PILOT_PARTS * _sample_size(m)

@@ -77,7 +77,9 @@ def failures(backend: Backend, *tests: Array) -> Array | None:
     """A Solution's `failed`, from tests of the members and of the targets. There may be no targets."""
     if all(map(backend.evidently, tests)):
         return None
-    return ~reduce(backend.xp.logical_and, (test for test in tests if test.shape[-1:] != (0,)))
+    return ~reduce(
+        backend.xp.logical_and, (test for test in tests if isinstance(test, bool) or test.shape[-1:] != (0,))
+    )
 
 
 def for_single(backend: Backend, found: Solution) -> Solution:

@@ -81,14 +81,13 @@ def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Ar
     b, rss, tss = step.b, step.rss, moments.y_squares
     if frame.coef is not None:  # a constant target has no slopes, whatever the guess
         b, rss = (xp.where(tss == 0, 0.0, a) for a in (b, rss))
-    rss = backend.clip(rss, 0.0)  # an exact fit may round to less
+    if frame.coef is not None or frame.dtype != source.dtype:  # then an exact fit may pass with less
+        rss = backend.clip(rss, 0.0)
     if source.lead:
         tss = tss - moments.y_sums * (moments.y_sums / moments.weight)
     if source.weighs and not backend.evidently(has_rows := moments.nobs > 0):
         b, rss = xp.where(has_rows, b, math.nan), xp.where(has_rows, rss, math.nan)
-    rank, estimable = (
-        backend.full((1, 1), source.p, backend.integer),
-        backend.full((source.p, 1), True, xp.bool),
-    )
+    rank = backend.constant((1, 1), source.p, backend.integer)
+    estimable = backend.constant((source.p, 1), True, xp.bool)
     sizes = moments.weight, moments.nobs, moments.log_weight
     return Solution(b, frame.x_shift, frame.y_shift, rss, 1.0 - rss / tss, *sizes, rank, estimable, W)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import array_api_compat.numpy as xp
@@ -25,7 +24,6 @@ from anyols._backend.portable import Backend
 from anyols._backend.types import DType, Native, Shape
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_ONLY_ENTRY = operator.itemgetter((0, 0))
 
 # NumPy keeps its settings in the context. Entering a copy of this one is far cheaper than changing them.
 _SETTINGS = contextvars.Context()
@@ -103,13 +101,20 @@ class NumpyBackend(Backend):
         array.fill(value)
         return array
 
+    @staticmethod
+    @lru_cache(32)
+    def constant(shape: Shape, value: float, dtype: DType = None) -> Native:
+        array = np.full(shape, value, dtype or _FLOAT64)
+        array.flags.writeable = False
+        return array
+
     def clip(self, array: Native, low: float | None = None, high: float | None = None) -> Native:
         array = array if low is None else np.maximum(array, low)
         return array if high is None else np.minimum(array, high)
 
     def light(self, *arrays: Native) -> Sequence[Native]:
-        # A scalar's arithmetic is five times as fast.
-        return tuple(map(_ONLY_ENTRY, arrays)) if arrays[0].shape == (1, 1) else arrays
+        # A float's arithmetic is ten times as fast.
+        return tuple(map(np.ndarray.item, arrays)) if arrays[0].shape == (1, 1) else arrays
 
     def schedule(self, entries: int, cost: int, width: int) -> tuple[int, int]:
         cores, budget = threads.cores(), _tuning.MOST_BLOCK + entries * min(cost, 8) // 32
@@ -131,6 +136,8 @@ class NumpyBackend(Backend):
         return _SETTINGS.copy().run(work, *arguments)
 
     def all(self, flags: Native) -> bool:
+        if type(flags) is bool:
+            return flags
         return bool(flags if flags.size == 1 else np.count_nonzero(flags) == flags.size)
 
     evidently = all
@@ -174,10 +181,8 @@ class NumpyBackend(Backend):
         return super().cross(a, b)
 
     def squares(self, a: Native) -> Native:
-        if a.ndim == 2 and a.size <= RUN and a.dtype is _FLOAT64:
-            return (
-                a.T.dot(a) if a.shape[1] == 1 else np.vecdot(a.T, a.T)[None]
-            )  # these have the least overhead
+        if a.ndim == 2 and a.size <= RUN and a.dtype is _FLOAT64:  # these have the least overhead
+            return a.T.dot(a) if a.shape[1] == 1 else np.vecdot(columns := a.T, columns)[None]
         if a.ndim == 2 and len(a) <= RUN and a.shape[1] <= 32:
             return np.vecdot(a.T, a.T, dtype=_FLOAT64)[None]
         if a.shape[-2] <= RUN and a.shape[-1] <= 32:
