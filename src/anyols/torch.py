@@ -9,6 +9,7 @@ from typing import Any
 import anyols
 from anyols._api.fit import fit_problem
 from anyols._api.pipeline import Options
+from anyols._autodiff.episodes import quick_predictions
 from anyols._errors import needs
 from anyols._inputs.arrays import read_ridge
 from anyols._inputs.problem import read_problem
@@ -89,6 +90,10 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
         """
         problem, ridge = read_problem(X, y, self.intercept, weights, None, "raise"), self.ridge
         penalty = read_ridge(problem.source.backend, ridge, problem.source.batch, quiet=True)
+        if penalty is not None and _is_like(X, X_query) and problem.source.backend is problem.home:
+            quick = quick_predictions(problem.source, penalty, X_query)
+            if quick is not None:
+                return problem.layout.shape(problem.home, quick, per_row=True)
         fit = fit_problem(problem, penalty, (), Options(quiet=True), (X, y, weights, None, ridge))
         predictions = fit.predict(X_query)
         state = problem.home.for_inputs([predictions])
@@ -115,6 +120,14 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
         with torch.no_grad():
             ridge = float(self.ridge)
         return f"ridge={ridge:.4g}, learn_ridge={self.log_ridge is not None}, intercept={self.intercept}"
+
+
+def _is_like(X: Any, other: Any) -> bool:
+    """Whether two tensors differ only in their number of rows."""
+    if not (type(X) is type(other) is torch.Tensor and X.ndim == other.ndim > 1):
+        return False
+    first, second = ((a.shape[:-2], a.shape[-1], a.dtype, a.device, a.layout) for a in (X, other))
+    return first == second
 
 
 def to_linear(fit: anyols.Fit) -> Any:

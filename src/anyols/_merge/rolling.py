@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from anyols._backend import Array, Backend
@@ -26,7 +27,7 @@ def solve_rolling(source: Dense, ridge: Array | None, window: int, first: int, m
     source = source.replace(origin=source.storage()._replace(verbatim=False))  # windows are sums of sums
     plan, wanted = Plan.of(max(1, min(window, source.n)), source.m), _wanted(source, window, first, min_rows)
     results, left = _Results(source), wanted
-    if backend.any(wanted):
+    if math.prod(wanted.shape) and not backend.evidently(~wanted):
         middle = middles(source, plan) if plan.skipped else None
         if plan.window > max(5, source.m + 1) and source.m:
             _from_moments(source, ridge, plan, middle, results)

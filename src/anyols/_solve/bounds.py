@@ -114,6 +114,11 @@ def ridge_settles(source: Source, damping: Array, norms: Array) -> Array:
     return source.backend.xp.all(norms * least < damping, axis=-1, keepdims=True)
 
 
+def ridge_outweighs(ridge: Array, trace: Array) -> Array:
+    """Whether κ² is so small that even κ⁴·eps, for derivatives, is under float32's tolerance."""
+    return trace < 1e5 * ridge
+
+
 # The rank
 
 
