@@ -1,4 +1,6 @@
-"""Test data."""
+"""Test data, and a measure of memory."""
+
+import tracemalloc
 
 import numpy as np
 
@@ -7,6 +9,15 @@ x = np.arange(8.0)
 z = np.array([1.0, -1, -1, 1, 1, -1, -1, 1])
 y = np.array([5.0, -1, 1, 11, 11, 9, 11, 17])
 X = np.column_stack([x, z])
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def columns(*values):

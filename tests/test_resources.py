@@ -2,7 +2,6 @@
 
 import multiprocessing
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,17 +10,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import anyols
 from anyols._backend.numpy import threads
+from designs import peak_bytes
 
 COEF = np.arange(1.0, 21)
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("p", [1, 50])

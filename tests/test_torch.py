@@ -148,3 +148,25 @@ def test_ridge_head_leaves_out_padding(xp, torch):
 
     design, target = xp.array([*X, [np.nan, 0]]), xp.array([*y, np.inf])
     xp.close(RidgeHead(8.0)(design, target, xp.array([[1.0, 1]]), xp.array(np.arange(9) < 8)), [5.3])
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("n", "p", "ridge"), [(5, 12, 1.0), (12, 3, 0.01), (5, 12, 1e-7)])
+def test_ridge_head_on_small_episodes_is_the_fit(xp, torch, modules, intercept, n, p, ridge):
+    rng = np.random.default_rng(0)
+    data = [
+        rng.standard_normal(shape, "float32") + 100 * intercept for shape in ((3, n, p), (3, n, 2), (3, 4, p))
+    ]
+    head = modules.RidgeHead(ridge, intercept=intercept)
+
+    def outcome(model, arrays):
+        values = model(*(live := [a.requires_grad_() for a in arrays]))
+        return [values, *torch.autograd.grad(values.sum(), live)]
+
+    def plain(X, y, query):
+        return anyols.fit(X, y, ridge=ridge, intercept=intercept).predict(query)
+
+    expected = outcome(plain, [torch.tensor(a, dtype=torch.float64, device="cpu") for a in data])
+    for ours, right in zip(outcome(head, [xp.array(a, "float32") for a in data]), expected, strict=True):
+        assert ours.dtype == torch.float32
+        xp.close(ours, right.detach(), floor=1e-4 * float(right.detach().abs().max()))

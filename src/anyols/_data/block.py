@@ -42,10 +42,15 @@ class Block(NamedTuple):
             if a is not None and a.dtype != backend.xp.bool
         ]
 
+    def where_used(self, a: Array, other: float = 0.0) -> Array:
+        if self.used is None or (self.used.shape[:-1] == a.shape[:-1] and self.backend.evidently(self.used)):
+            return a
+        return self.backend.xp.where(self.used, a, other)
+
     def w(self) -> Array:
         """weight · count, and 0 in the rows that are not used."""
         xp, factors = self.backend.xp, self.factors() or [self.backend.full((self.n, 1), 1.0)]
-        return reduce(xp.multiply, (a if self.used is None else xp.where(self.used, a, 0.0) for a in factors))
+        return reduce(xp.multiply, map(self.where_used, factors))
 
     def sqrt_w(self) -> Array | None:
         """√w, or None if that is 1. It is NaN or infinite where a weight or a count is bad."""
@@ -55,7 +60,7 @@ class Block(NamedTuple):
         if self.counts is not None and backend.is_floating(self.counts):
             factors[-1] = xp.where(factors[-1] == xp.floor(factors[-1]), factors[-1], math.nan)
         if factors:
-            root = xp.where(self.used, reduce(xp.multiply, map(xp.sqrt, factors)), 0.0)
+            root = self.where_used(reduce(xp.multiply, map(xp.sqrt, factors)))
         else:
             root = backend.widened(self.used)
         return root if self.unit is None else root * self.unit
@@ -93,9 +98,9 @@ class Block(NamedTuple):
         backend, xp = self.backend, self.backend.xp
         if self.weights is None or self.weights.dtype == xp.bool:
             return None
-        logs = xp.log(xp.where(self.used, backend.widened(self.weights), 1.0))
+        logs = xp.log(self.where_used(backend.widened(self.weights), 1.0))
         if self.counts is not None:
-            logs = logs * xp.where(self.used, backend.widened(self.counts), 0.0)
+            logs = logs * self.where_used(backend.widened(self.counts))
         return xp.sum(logs, axis=-2, keepdims=True)
 
     def with_idle_rows(self) -> "Block":

@@ -72,8 +72,7 @@ def _mean(block: Block, shares: Array, a: Array, dtype: DType) -> Array:
     backend = block.backend
     if block.used is None and a.dtype == backend.wide:
         return backend.times(shares, a)
-    values = backend.cast(a, dtype)
-    values = values if block.used is None else backend.xp.where(block.used, values, 0.0)
+    values = block.where_used(backend.cast(a, dtype))
     return backend.cast(backend.cast(shares, dtype) @ values, backend.float_type(a))
 
 

@@ -58,9 +58,10 @@ class Record:
         for name, field in cls.SCHEMA.items():
             values = [getattr(record, name) for record in records]
             if any(value is not None for value in values):
-                merged[name] = (
-                    merge(field, values) if isinstance(field, Field) else field.combine(values, merge)
-                )
+                if isinstance(field, Field):
+                    merged[name] = merge(field, values)
+                else:
+                    merged[name] = field.combine([value or field() for value in values], merge)
         return records[0].replace(**merged)
 
     def plus(self, other: Self) -> Self:

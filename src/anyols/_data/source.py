@@ -98,7 +98,7 @@ class Source:
         members, width = math.prod(self.batch), self.m + self.k
         if self.backend.traced or self.n * members * width <= _tuning.SMALL:
             return None
-        cost += 48 // width if self.weighs else 0  # the weights' own arithmetic
+        cost += 16 // width if self.weighs else 0  # the weights' own arithmetic
         # Adding up an m × m product must cost little beside making it.
         least = max(_tuning.LEAST_ROWS, 3 * self.m if members == 1 and self.n > self.m else 0)
         blocks = divide(self.backend, self.n, members * width, cost, least, width)

@@ -225,8 +225,8 @@ def cuts_needed(factored: Factored, inverse: Inverse, step: Step, members: Array
     errors = (pass_rounding(source, inverse.kappa_squared, size, step.rss, cuts) for cuts in (0, 1))
     allowed = (_DOUBLE.coef / 10) ** 2 * size  # the spare digit is for the smaller slopes and the intercept
     plain, once = backend.alls([~((a > allowed) & members) for a in errors])
-    # Weights come in after the cut, and may favour rows that it left few bits.
-    return 0 if plain or not source.p else 1 if once and not source.weighs else 2
+    # Weights come in after the cut, and may favour rows that it left few bits. On few rows, a cut is cheap.
+    return 0 if plain or not source.p else 1 if once and not source.weighs and source.n > 100 else 2
 
 
 def step_suffices(

@@ -26,11 +26,12 @@ def narrow_panel(
         batch = np.broadcast_shapes(*(a.shape[:-2] for a in (*X, *y, factors) if a is not None))
     whole: Native = np.empty((*batch, m + y[0].shape[-1], X[0].shape[-2]), dtype).mT
     panel = JoinedPanel(backend, whole, lead, m)
-    whole[..., :lead] = 1.0
+    whole[..., :lead] = 1.0 if factors is None else factors
     _subtract_into(panel.X, *backend.unrounded(*X))
     _subtract_into(panel.y, *backend.unrounded(*y))
     if factors is not None:
-        _weigh(whole, factors, used)
+        _weigh(whole[..., lead:], panel.ones if lead else factors, None)
+        _clear(whole, used)
     return panel
 
 
@@ -80,7 +81,11 @@ def _subtract(a: Native, shift: Native, dtype: DType) -> Native:
 def _weigh(a: Native, factors: Native, used: Native) -> Native:
     if factors is not None:
         a *= factors.astype(a.dtype, copy=False)
-    # A factor of zero has cleared the unused rows already, unless they held NaN or infinity.
+    return _clear(a, used)
+
+
+def _clear(a: Native, used: Native) -> Native:
+    """A factor of zero has cleared the unused rows already, unless they held NaN or infinity."""
     if used is not None and not used.all() and not np.isfinite(np.dot(flat := a.ravel("K"), flat)):
         a[np.broadcast_to(~used[..., 0], a.shape[:-1])] = 0
     return a
