@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
+from scipy.sparse import issparse
 
 import anyols
-from anyols._backend import backend_of, is_host_data
+from anyols._api.estimators import as_given, rows_gram, singular_values, squared_errors
+from anyols._backend import NUMPY, backend_of, is_host_data
 from anyols._errors import needs
 from anyols._inputs.arrays import read_array
 from anyols._inputs.frames import is_pandas
@@ -18,18 +20,29 @@ from anyols._inputs.frames import is_pandas
 with needs("sklearn"):
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
     from sklearn.metrics import r2_score
-    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+    from sklearn.utils.validation import check_array, check_is_fitted, check_scalar, validate_data
 
-__all__ = ["LinearRegression", "Ridge"]
+__all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
 
 class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
+    # Estimators that were pickled before these parameters existed find them here.
+    copy_X, n_jobs, positive, max_iter, solver, random_state, tol = (
+        True,
+        None,
+        False,
+        None,
+        "auto",
+        None,
+        1e-4,
+    )
     _solved: anyols.Fit | None  # None while chunks wait for a solve
     _stream: anyols.Accumulator | None  # None until partial_fit
     # The parameters as the last rows came, since set_params must not change a fitted model.
     _intercept: bool
-    _ridge: float
+    _ridge: Any
+    _positive = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit y on X. Earlier rows are forgotten.
@@ -59,15 +72,14 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         >>> anyols.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
         array([2.])
         """
-        ridge, rows = self._penalty(), _read_X(X)
+        rows = _read_X(X)
         y, weights = _read_y(y, rows), _read_weights(sample_weight, rows)
         if weights is not None and not _unknown(weights) and backend_of(weights).all(weights == 0):
             raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
         with _advice_for_estimators():
-            fit = anyols.fit(rows, y, intercept=self.fit_intercept, weights=weights, ridge=ridge)
+            fit, ridge, more = self._fitted(rows, y, weights)
         validate_data(self, rows, y, skip_check_array=True)  # last, so that a refusal changes nothing
-        self._solved, self._stream, self._intercept, self._ridge = fit, None, self.fit_intercept, ridge
-        return self
+        return self._keep(fit, None, ridge, **more)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all rows so far.
@@ -92,8 +104,9 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         >>> model.partial_fit([[2], [3]], [5, 8]).coef_.round(6)
         array([2.3])
         """
-        ridge, rows = self._penalty(), _read_X(X)
+        rows = _read_X(X)
         y, weights = _read_y(y, rows), _read_weights(sample_weight, rows)
+        ridge = self._penalty(y)
         if first := not hasattr(self, "_stream"):
             stream = anyols.Accumulator(self.fit_intercept)
         elif self.fit_intercept != self._intercept:
@@ -108,30 +121,39 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
             stream.update(rows, y, weights=weights)
         if first:
             validate_data(self, rows, y, skip_check_array=True)
-        self._solved, self._stream, self._intercept, self._ridge = None, stream, self.fit_intercept, ridge
-        return self
+        return self._keep(None, stream, ridge)
 
     @property
     def fit_(self) -> anyols.Fit:
         """The `anyols.Fit`, which has `summary()` and the other statistics."""
         # Chunks are solved on first use. So none pays for a solve, and only a model in use warns of its rank.
-        check_is_fitted(self)
+        check_is_fitted(self, "_stream")
         if self._solved is None:
             assert self._stream is not None
-            self._solved = self._stream.fit(self._ridge)
+            self._solved = self._stream.fit(self._ridge, nonnegative=self._positive)
         return self._solved
 
     @property
     def coef_(self) -> Any:
-        """The slopes, (p,) or (k, p)."""
-        coef = self._shaped(self.fit_.coef)
-        return coef if coef.ndim == 1 else coef.mT
+        """The slopes, (p,) or (k, p). If you assign or edit them, predictions follow."""
+        if "_coef" not in vars(self):
+            self._coef = self._own_coef()
+        return self._coef
+
+    @coef_.setter
+    def coef_(self, value: Any) -> None:
+        self._coef, self._assigned = value, True
 
     @property
     def intercept_(self) -> Any:
-        """The constant term, a scalar or (k,). A scalar zero if none was fitted."""
-        intercept = self.fit_.intercept
-        return intercept if self._intercept or intercept.ndim == 0 else intercept[0]
+        """The constant term, a scalar or (k,), which can be changed too. A scalar zero if none was fitted."""
+        if "_level" not in vars(self):
+            self._level = self._own_intercept()
+        return self._level
+
+    @intercept_.setter
+    def intercept_(self, value: Any) -> None:
+        self._level, self._assigned = value, True
 
     def predict(self, X: Any) -> Any:
         """The fitted values for new rows.
@@ -154,7 +176,7 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         >>> anyols.sklearn.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(6)
         array([21.])
         """
-        fit, rows = self.fit_, _read_X(X)
+        fit, rows = self._in_use(), _read_X(X)
         validate_data(self, rows, reset=False, skip_check_array=True)
         values = self._shaped(fit.predict(rows))
         backend = backend_of(values)
@@ -187,9 +209,9 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         >>> round(model.score([[3], [4]], [7, 11]), 6)
         0.5
         """
-        fit, rows = self.fit_, _read_X(X)
+        fit, rows = self._in_use(), _read_X(X)
         y, weights = _read_y(y, rows), _read_weights(sample_weight, rows)
-        if is_host_data(rows) and is_host_data(fit.rss):
+        if is_host_data(rows) and is_host_data(fit.coef):
             return r2_score(y, self.predict(rows), sample_weight=weights)
         validate_data(self, rows, reset=False, skip_check_array=True)
         with _advice_for_estimators():
@@ -201,7 +223,52 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         r2 = xp.where(varies, 1 - mse / xp.where(varies, variance, 1.0), backend.cast(mse == 0, mse.dtype))
         return xp.mean(r2 if rows.shape[0] > 1 else r2 * math.nan)  # and NaN to a single row
 
-    def _penalty(self) -> float:
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_stream" in vars(self) or {"_coef", "_level"} <= set(vars(self))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fitted(self, X: Any, y: Any, weights: Any) -> tuple[anyols.Fit, Any, dict[str, Any]]:
+        """The fit, its penalty, and any other attributes."""
+        ridge, options = self._penalty(y), dict(intercept=self.fit_intercept, nonnegative=self.positive)
+        return anyols.fit(X, y, weights=weights, ridge=ridge, **options), ridge, {}  # type: ignore[arg-type]
+
+    def _keep(
+        self, fit: anyols.Fit | None, stream: anyols.Accumulator | None, ridge: Any, **more: Any
+    ) -> Self:
+        for name in ("_coef", "_level", "_assigned", "_rows_gram", "cv_results_"):
+            vars(self).pop(name, None)
+        self._solved, self._stream, self._ridge = fit, stream, ridge
+        self._intercept, self._positive = self.fit_intercept, self.positive
+        vars(self).update(more)
+        return self
+
+    def _own_coef(self) -> Any:
+        coef = self._shaped(self.fit_.coef)
+        return coef if coef.ndim == 1 else coef.mT
+
+    def _own_intercept(self) -> Any:
+        intercept = self.fit_.intercept
+        return intercept if self._intercept or intercept.ndim == 0 else intercept[0]
+
+    def _in_use(self) -> anyols.Fit:
+        """The fit, which loses no digits to offsets, unless `coef_` or `intercept_` has been changed."""
+        check_is_fitted(self)
+        shown = [
+            (vars(self).get(name), own)
+            for name, own in (("_coef", self._own_coef), ("_level", self._own_intercept))
+        ]
+        if "_assigned" in vars(self) or any(
+            a is not None and not _unknown(a) and backend_of(a).any((a != own()) & (a == a))
+            for a, own in shown
+        ):
+            return as_given(self.coef_, self.intercept_)
+        return self.fit_
+
+    def _penalty(self, y: Any) -> Any:
         return 0.0
 
     def _shaped(self, array: Any) -> Any:
@@ -215,6 +282,10 @@ class LinearRegression(_LeastSquares):
     ----------
     fit_intercept : bool
         Whether to fit a constant term.
+    copy_X, tol, n_jobs
+        These steer scikit-learn's solvers, and change nothing here.
+    positive : bool
+        Whether to hold the slopes to at least 0. As in scikit-learn, X must then be dense.
 
     Examples
     --------
@@ -223,25 +294,68 @@ class LinearRegression(_LeastSquares):
     (array([2.3]), array([0.324, 0.173]))
     """
 
-    def __init__(self, *, fit_intercept: bool = True) -> None:
-        self.fit_intercept = fit_intercept
+    tol = 1e-6
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: Any = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept, self.positive = fit_intercept, positive
+        self.copy_X, self.tol, self.n_jobs = copy_X, tol, n_jobs
 
     @property
     def rank_(self) -> int:
         """The rank of X, centred if there is an intercept."""
+        if self.fit_._is_iterative:
+            raise AttributeError(
+                "rank_ is unknown, since a sparse X with so many columns is solved by iteration."
+            )
         rank = self.fit_.rank
         return int(rank[0] if rank.ndim else rank) - int(self._intercept)
 
+    @property
+    def singular_(self) -> Any:
+        """The singular values of X, centred if there is an intercept, and weighted. Those beyond the rank are 0."""
+        return singular_values(self.fit_, self.rank_, vars(self).get("_rows_gram"))
 
-class Ridge(_LeastSquares):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.positive
+        return tags
+
+    def _fitted(self, X: Any, y: Any, weights: Any) -> tuple[anyols.Fit, Any, dict[str, Any]]:
+        if self.positive and issparse(X):
+            check_array(X, input_name="X")  # which refuses it
+        fit, ridge, more = super()._fitted(X, y, weights)
+        if X.shape[0] < X.shape[1] + self.fit_intercept and not (_unknown(fit.coef) or fit._is_iterative):
+            more["_rows_gram"] = rows_gram(X, weights, self.fit_intercept)
+        return fit, ridge, more
+
+
+class _Penalised(_LeastSquares):
+    def _shaped(self, array: Any) -> Any:
+        # scikit-learn's Ridge, unlike its LinearRegression, drops a target axis of length 1.
+        return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+class Ridge(_Penalised):
     """Penalised least squares, in place of `sklearn.linear_model.Ridge`.
 
     Parameters
     ----------
-    alpha : float
-        Adds `alpha * sum(coef**2)` to the sum of squares. One number for all targets.
+    alpha : float or array, (k,)
+        Adds `alpha * sum(coef**2)` to the sum of squares. One number, or one for each target.
     fit_intercept : bool
         Whether to fit a constant term, which has no penalty.
+    copy_X, max_iter, tol, solver, random_state
+        These steer scikit-learn's solvers, and change nothing here.
+    positive : bool
+        Whether to hold the slopes to at least 0.
 
     Examples
     --------
@@ -249,23 +363,118 @@ class Ridge(_LeastSquares):
     array([1.])
     """
 
-    def __init__(self, alpha: float = 1.0, *, fit_intercept: bool = True) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: Any = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
+        self.copy_X, self.max_iter, self.tol, self.solver, self.random_state = (
+            copy_X,
+            max_iter,
+            tol,
+            solver,
+            random_state,
+        )
 
-    def _penalty(self) -> float:
-        if not isinstance(self.alpha, Real):
-            raise TypeError(
-                f"alpha must be one number, but it is {self.alpha!r}. "
-                "For a penalty for each target, fit a Ridge to each."
+    @property
+    def n_iter_(self) -> None:
+        """None, as after scikit-learn's direct solvers."""
+        check_is_fitted(self)
+
+    def _penalty(self, y: Any) -> Any:
+        alpha = read_array(backend_of(self.alpha), self.alpha, "alpha")
+        backend, k = backend_of(alpha), (np.shape(y)[1:] or (1,))[0]
+        if not _unknown(alpha) and not backend.all((alpha >= 0) & (alpha < math.inf)):
+            raise ValueError(f"alpha must be finite and not negative, but it is {self.alpha}.")
+        if (count := math.prod(alpha.shape)) not in (1, k):
+            raise ValueError(f"Number of targets and number of penalties do not correspond: {count} != {k}")
+        if count == 1 and backend is NUMPY:
+            return float(alpha.item())  # type: ignore[attr-defined]
+        return backend.xp.reshape(backend.copy(alpha, alpha.dtype), () if count == 1 else (k,))
+
+
+class RidgeCV(_Penalised):
+    """Ridge with the penalty of least leave-one-out error, in place of `sklearn.linear_model.RidgeCV`.
+
+    Parameters
+    ----------
+    alphas : array, (penalties,)
+        The positive penalties to try.
+    fit_intercept : bool
+        Whether to fit a constant term, which has no penalty.
+    scoring, cv
+        Only None. For others, search over `Ridge` with `GridSearchCV`.
+    gcv_mode
+        This steers scikit-learn's solver, and changes nothing here.
+    store_cv_results : bool
+        Whether to keep each row's squared error for each penalty, as `cv_results_`.
+    alpha_per_target : bool
+        Whether each target gets its own penalty.
+
+    Attributes
+    ----------
+    alpha_, best_score_
+        The penalty, and minus its mean squared error.
+
+    Examples
+    --------
+    >>> anyols.sklearn.RidgeCV([0.01, 10]).fit([[0], [1], [2], [3]], [1, 3, 5, 8]).alpha_
+    0.01
+    """
+
+    partial_fit = property()  # type: ignore[assignment]  # leaving a row out needs all the rows
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas, self.fit_intercept, self.scoring, self.cv = alphas, fit_intercept, scoring, cv
+        self.gcv_mode, self.store_cv_results, self.alpha_per_target = (
+            gcv_mode,
+            store_cv_results,
+            alpha_per_target,
+        )
+
+    def _fitted(self, X: Any, y: Any, weights: Any) -> tuple[anyols.Fit, Any, dict[str, Any]]:
+        if self.cv is not None or self.scoring is not None:
+            raise ValueError(
+                "RidgeCV chooses by leave-one-out squared error. For another cv or scoring, use "
+                'GridSearchCV(Ridge(), {"alpha": alphas}, cv=cv, scoring=scoring).'
             )
-        if not 0 <= (alpha := float(self.alpha)) < math.inf:
-            raise ValueError(f"alpha must be finite and not negative, but it is {alpha}.")
-        return alpha
-
-    def _shaped(self, array: Any) -> Any:
-        # scikit-learn's Ridge, unlike its LinearRegression, drops a target axis of length 1.
-        return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+        given = self.alphas if is_host_data(self.alphas) else backend_of(self.alphas).to_host(self.alphas)
+        several = np.ndim(given) > 0
+        alphas = [
+            check_scalar(
+                alpha, f"alphas[{i}]" if several else "alphas", Real, min_val=0, include_boundaries="neither"
+            )
+            for i, alpha in enumerate(given if several else [given])
+        ]
+        apart = self.alpha_per_target and (np.shape(y)[1:] or (1,))[0] > 1
+        found = anyols.ridge_cv(X, y, alphas, intercept=self.fit_intercept, weights=weights, per_target=apart)
+        errors = backend_of(found.loo_mse).xp.min(found.loo_mse, axis=0)
+        score = -errors * (
+            found.fit._solution.weight[0, 0] / X.shape[0]
+        )  # scikit-learn's mean is over the rows
+        more = {"alpha_": found.ridge, "best_score_": backend_of(errors).cast(score, errors.dtype)}
+        more = more if apart else {name: float(backend_of(a).detach(a)) for name, a in more.items()}
+        if self.store_cv_results:
+            more["cv_results_"] = squared_errors(X, y, weights, self.fit_intercept, alphas)
+        return found.fit, found.ridge, more
 
 
 def _is_ready(value: Any) -> bool:
@@ -280,7 +489,9 @@ def _unknown(array: Any) -> bool:
 
 def _read_X(X: Any) -> Any:
     # anyols finds NaN and infinity in its sums, which saves a pass over the rows.
-    if not (_is_ready(X) or is_into_dataframe(X)) or (is_host_data(X) and not _is_table(X)):
+    if not (_is_ready(X) or is_into_dataframe(X) or issparse(X) or "cupyx" in type(X).__module__) or (
+        is_host_data(X) and not _is_table(X)
+    ):
         return _checked(X, "X")
     if not _is_table(X):
         raise ValueError(f"X has shape {tuple(X.shape)}, but it must be (n, p), and not empty. Reshape it.")
@@ -293,7 +504,9 @@ def _is_table(X: Any) -> bool:
 
 def _checked(value: Any, name: str) -> Any:
     """By scikit-learn's rules, except that long integers are not rounded."""
-    array = check_array(value, ensure_2d=name == "X", ensure_all_finite=False, input_name=name)
+    array = check_array(
+        value, accept_sparse=name == "X", ensure_2d=name == "X", ensure_all_finite=False, input_name=name
+    )
     is_long = array.dtype.kind == "f" and (np.abs(array) >= np.float64(2**53)).any()
     return read_array(backend_of(array), value, name) if is_long else array
 

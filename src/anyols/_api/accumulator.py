@@ -13,13 +13,16 @@ from anyols._api.pipeline import present, run, screened
 from anyols._api.state import State
 from anyols._backend import Array, Backend, Native, backend_of, on_its_gpu
 from anyols._data.source import Dense
+from anyols._data.sparse import as_sparse
 from anyols._inference.covariances import CLASSICAL
 from anyols._inference.variances import Variances
 from anyols._inputs import arrays, limits
-from anyols._inputs.packing import packing_for
+from anyols._inputs.layout import CONSTRAINED
+from anyols._inputs.packing import for_members, packing_for
 from anyols._inputs.problem import Problem, read_problem
 from anyols._inputs.values import NO_ROWS
 from anyols._merge.digest import from_solution, solve_digest
+from anyols._merge.nonnegative import solve_nonnegative
 from anyols._merge.stream import Stream
 from anyols._results import files
 from anyols._results.fit import Fit
@@ -161,13 +164,13 @@ class Accumulator:
         return self
 
     @on_its_gpu
-    def fit(self, ridge: Any = 0.0) -> Fit:
+    def fit(self, ridge: Any = 0.0, *, nonnegative: bool = False) -> Fit:
         """The fit on all the rows so far. The accumulator can go on.
 
         Parameters
         ----------
-        ridge : float or array, (...)
-            As in `anyols.fit`. Another penalty needs no new pass over the rows.
+        ridge, nonnegative
+            As in `anyols.fit`. Another choice needs no new pass over the rows.
 
         Returns
         -------
@@ -188,19 +191,31 @@ class Accumulator:
             raise ValueError("There are no rows to use: call update first.")
         stream, penalty = (
             state.stream,
-            arrays.read_ridge(state.backend, backend_of(ridge).detach(ridge), self._batch),
+            arrays.read_ridge(
+                state.backend, backend_of(ridge).detach(ridge), self._batch, state.layout.targets
+            ),
         )
+
+        layout = state.layout
+        if arrays.read_flag(nonnegative, "nonnegative"):
+            layout = layout._replace(no_inference=CONSTRAINED)
 
         def solved(backend: Backend) -> tuple[Solution, Dense]:
             digest = stream.whole(backend)
-            by_member = penalty if penalty is None or stream.batch == self._batch else penalty[..., None]
-            found = solve_digest(backend, stream.lead, digest, by_member, state.storage())
+            by_member = (
+                penalty
+                if stream.batch == self._batch
+                else for_members(backend, penalty, state.layout.packing)
+            )
+            found = (solve_nonnegative if nonnegative else solve_digest)(
+                backend, stream.lead, digest, by_member, state.storage()
+            )
             if not self._batch and not backend.any(found.nobs != 0):
                 raise ValueError(NO_ROWS)
             return found, digest.source(backend, stream.lead).replace(batch=self._batch)
 
         found, source = state.on_small_factors(solved)
-        return present(Problem(backend_of(state.like), source, state.layout), found, penalty)
+        return present(Problem(backend_of(state.like), source, layout), found, penalty)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as plain arrays, for `anyols.load`.
@@ -266,7 +281,9 @@ class Accumulator:
             source = screened(source, packing=own.layout.packing)
             limits.check_memory(source)
             return own._replace(
-                stream=source.backend.reserved(source.workers, lambda: own.stream.plus_rows(source))
+                stream=source.backend.reserved(
+                    source.workers, lambda: own.stream.plus_rows(as_sparse(source))
+                )
             )
 
         whole = source.members(
@@ -324,7 +341,7 @@ class Accumulator:
 
     @staticmethod
     @on_its_gpu
-    def _from_fit(fit: Fit, ridge: float) -> Accumulator:
+    def _from_fit(fit: Fit, ridge: Any) -> Accumulator:
         """The state of the rows behind an unbatched fit, which had this ridge."""
         home, found, layout = fit._backend, fit._ranked, fit._layout
         eps, like = home.eps[found.x_shift.dtype], home.full((0,), 0.0)
@@ -332,10 +349,14 @@ class Accumulator:
         found = found.map(home.detach if backend is home else home.to_host)
         found = found.map(lambda a: backend.widened(a) if backend.is_floating(a) else a)
         W, m = found.W, found.lead + found.p
-        if W is None or W.shape[-2:] != (m, m) or (ridge and not backend.all(found.rank == found.p)):
+        ridge = backend.widened(backend.adopt(ridge, "ridge"))
+        lacking = layout.no_inference == CONSTRAINED or (
+            backend.any(ridge > 0) and backend.any(found.rank != found.p)
+        )
+        if W is None or W.shape[-2:] != (m, m) or lacking:
             raise ValueError(
-                "A fit with more columns than rows, or with ridge on dependent columns, keeps too little to "
-                "go on from. Give the first rows as a chunk too."
+                "A fit with more columns than rows, non-negative slopes, or ridge on dependent columns keeps "
+                "too little to go on from. Give the first rows as a chunk too."
             )
         with backend.guard():
             digest = from_solution(backend, found, W, Variances(backend, found, CLASSICAL).factor(), ridge)

@@ -9,10 +9,12 @@ from typing import Any, Literal
 from numpy import ndarray
 
 from anyols._api.pipeline import PLAIN, Options, estimate, present, run
-from anyols._backend import NUMPY, Array, is_dask, is_host_data, on_its_gpu
+from anyols._api.sparse import check_live_y, fit_with_live_y
+from anyols._backend import NUMPY, Array, backend_of, is_dask, is_host_data, on_its_gpu
 from anyols._inputs.arrays import read_flag, read_ridge, unwrapped
 from anyols._inputs.compute_on import read_compute_on
 from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
+from anyols._inputs.layout import CONSTRAINED
 from anyols._inputs.packing import packing_for
 from anyols._inputs.problem import Problem, read_problem
 from anyols._results.fit import Fit
@@ -27,6 +29,7 @@ def fit(
     weights: Any = None,
     counts: Any = None,
     ridge: Any = 0.0,
+    nonnegative: bool = False,
     cov: str | Cluster | HAC = "classical",
     missing: Literal["raise", "drop"] = "raise",
     compute_on: str | None = None,
@@ -51,8 +54,11 @@ def fit(
         Precision weights, as in R's `lm`. Booleans are a mask. A row of weight 0 may hold anything.
     counts : array, (..., n), optional
         How many times each row occurs.
-    ridge : float or array, (...)
-        Adds `ridge * sum(coef**2)` to the sum of squares. The intercept has no penalty.
+    ridge : float or array, (...) or (..., k)
+        Adds `ridge * sum(coef**2)` to the sum of squares. The intercept has no penalty. With one more axis
+        than the batch, each target has its own.
+    nonnegative : bool
+        Whether to hold the slopes to at least 0. The intercept is free, and there is no `summary()`.
     cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         The covariance behind the standard errors of `Fit.summary`.
     missing : {"raise", "drop"}
@@ -97,14 +103,23 @@ def fit(
     if not (type(X) is type(y) is ndarray) and is_dask(X := unwrapped(X)) | is_dask(y := unwrapped(y)):
         from anyols._api.dask import fit_dask
 
-        return fit_dask(X, y, intercept, weights, counts, ridge, cov, missing, compute_on, progress)
+        return fit_dask(
+            X, y, intercept, weights, counts, ridge, nonnegative, cov, missing, compute_on, progress
+        )
     problem = read_problem(X, y, intercept, weights, counts, missing, None, labels_of(cov))
     labels: Sequence[Array]
-    penalty, options, labels = read_ridge(problem.source.backend, ridge, problem.source.batch), PLAIN, []
+    penalty, options, labels = (
+        read_ridge(problem.source.backend, ridge, problem.source.batch, problem.layout.targets),
+        PLAIN,
+        [],
+    )
     if not (isinstance(cov, str) and cov == "classical") or compute_on is not None or progress is not False:
         kind, labels, source = read_cov(cov, problem.source)
         options = Options(kind, read_compute_on(compute_on, source), read_flag(progress, "progress"))
         problem = problem._replace(source=source, layout=problem.layout._replace(cov=kind))
+    if nonnegative is not False and read_flag(nonnegative, "nonnegative"):
+        options = options._replace(nonnegative=True)
+        problem = problem._replace(layout=problem.layout._replace(no_inference=CONSTRAINED))
     return fit_problem(problem, penalty, labels, options, (X, y, weights, counts, ridge))
 
 
@@ -124,5 +139,9 @@ def fit_problem(
     elif source.drop and not state.traced:
         options = options._replace(packing=run(problem, packing_for))
         problem = problem._replace(layout=problem.layout._replace(packing=options.packing))
+    y = given[1]
+    if live := source.sparse and backend_of(y).for_inputs([y]).tracked:
+        check_live_y(problem, ridge, options, y)
     found, later = run(problem, partial(estimate, options), ridge, labels, quiet=options.quiet)
-    return present(problem, found, ridge, later)
+    result = present(problem, found, ridge, later)
+    return fit_with_live_y(problem, ridge, y, result) if live else result

@@ -21,7 +21,7 @@ from anyols._inputs.arrays import read_flag, read_ridge
 from anyols._inputs.compute_on import read_compute_on
 from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
 from anyols._inputs.grouping import Grouping, group_labels, read_groups
-from anyols._inputs.layout import Members
+from anyols._inputs.layout import CONSTRAINED, Members
 from anyols._inputs.limits import check_result_size
 from anyols._inputs.problem import read_problem
 from anyols._results.fit import Fit
@@ -38,6 +38,7 @@ def fit_groups(
     weights: Any = None,
     counts: Any = None,
     ridge: Any = 0.0,
+    nonnegative: bool = False,
     cov: str | Cluster | HAC = "classical",
     missing: Literal["raise", "drop"] = "raise",
     compute_on: str | None = None,
@@ -47,7 +48,7 @@ def fit_groups(
 
     Parameters
     ----------
-    X, y, intercept, weights, counts, cov, missing, compute_on, progress
+    X, y, intercept, weights, counts, nonnegative, cov, missing, compute_on, progress
         As in `anyols.fit`.
     groups : array, (n,), dataframe, or list of columns
         A label of any type for each row, in any order. Several columns mean their combination. A label with
@@ -76,10 +77,12 @@ def fit_groups(
     problem = read_problem(
         X, y, intercept, weights, counts, missing, labels=group_labels(groups) | labels_of(cov)
     )
+    problem.check_dense("fit_groups")
     grouping, source = read_groups(groups, problem.source)
-    penalty = read_ridge(source.backend, ridge, (*source.batch, len(grouping.sizes)))
+    penalty = read_ridge(source.backend, ridge, (*source.batch, len(grouping.sizes)), problem.layout.targets)
     kind, ways, source = read_cov(cov, source)
     options, shown = Options(kind, read_compute_on(compute_on, source)), read_flag(progress, "progress")
+    options = options._replace(nonnegative=read_flag(nonnegative, "nonnegative"))
 
     def work(source: Dense, ridge: Array | None, ways: Sequence[Array]) -> Solution:
         if source.backend.readable:
@@ -90,6 +93,7 @@ def fit_groups(
             )
 
     layout = problem.layout._replace(cov=kind, members=Members(grouping.labels))
+    layout = layout._replace(no_inference=CONSTRAINED) if nonnegative else layout
     problem = problem._replace(source=source, layout=layout)
     return present(problem, run(problem, work, penalty, ways), penalty)
 

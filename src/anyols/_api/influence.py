@@ -82,7 +82,9 @@ def influence(
     fit._layout.check_inference("influence measures")
     fit._layout.check_ungrouped("influence", "Use anyols.fit on one member's rows.")
     found = fit._solution.replace(sandwich=None, span=None)
-    new = read_new_rows(found, fit._layout, X, y, weights=weights, counts=counts, missing=missing)
+    new = read_new_rows(
+        found, fit._layout, X, y, weights=weights, counts=counts, missing=missing, only_values=False
+    )
     source, backend = new.laid_out, new.source.backend
     check_values(new.source, new.layout)
     if source.n == 0:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from anyols._api.nonnegative import Differentiable, constrained
 from anyols._api.progress import watched
 from anyols._autodiff.opaque import Opaque, Outline, Setting
 from anyols._autodiff.tracking import Later, tracked
@@ -12,14 +14,15 @@ from anyols._backend import NUMPY, Array, Backend, backend_of, is_host_data
 from anyols._data.faults import Fault, all_faults, bad_members, keeping_gaps, overcounted, targets_differ
 from anyols._data.records import by_target, each, with_batch
 from anyols._data.source import Dense, Rows, Source
+from anyols._data.sparse import is_iterative
 from anyols._data.views import Offloaded, View
 from anyols._errors import BadValues, warn
 from anyols._inference.covariances import CLASSICAL, Covariance
 from anyols._inference.sandwich import with_sandwich
 from anyols._inputs import limits, values
 from anyols._inputs.arrays import is_good_ridge
-from anyols._inputs.layout import PENALISED
-from anyols._inputs.packing import Packing
+from anyols._inputs.layout import ITERATIVE, PENALISED
+from anyols._inputs.packing import Packing, for_members
 from anyols._inputs.problem import Problem
 from anyols._results.fit import Fit
 from anyols._solve.ridge import decided
@@ -35,6 +38,7 @@ class Options(NamedTuple):
     progress: bool = False
     quiet: bool = False  # whether a bad member gives NaN even where an error could be raised
     packing: Packing | None = None  # for targets that lose different rows. Without it each is a member
+    nonnegative: bool = False
 
 
 PLAIN = Options()
@@ -61,7 +65,11 @@ def present(problem: Problem, found: Solution, ridge: Array | None, later: Later
     home, source, layout = problem
     separate = found.coef.ndim > len(source.batch) + 2 + (layout.members is not None)
     if separate or ridge is not None:
-        layout = layout._replace(separate=separate, no_inference="" if ridge is None else PENALISED)
+        layout = layout._replace(
+            separate=separate, no_inference=layout.no_inference or ("" if ridge is None else PENALISED)
+        )
+    if source.sparse and is_iterative(source):
+        layout = layout._replace(no_inference=ITERATIVE)
     if found.failed is not None:
         found = _without_failures(found)
     if home is not NUMPY:
@@ -93,6 +101,11 @@ def estimate(
         return _from_values(source, ridge, labels, options, _QUIET if options.quiet else _LOUD), None
     assert isinstance(source, Dense)
     setting = Setting.of(home)._replace(quiet=options.quiet or not home.readable)
+    if options.nonnegative:
+        free = options._replace(nonnegative=False, cov=CLASSICAL)
+        return _CONSTRAINED(
+            source, ridge, setting, lambda rows, ridge: estimate(free, rows, ridge, ())[0]
+        ), None
     if home.traced:
         found = _SOLVE(source, ridge, setting)
     else:
@@ -128,7 +141,10 @@ def without_bad_members(source: Dense, ridge: Array | None, setting: Setting) ->
     if (over := overcounted(source, 2**31 - 1 if setting.single else limits.most_rows(backend))) is not None:
         bad = bad | over
     if ridge is not None:
-        bad, ridge = bad | ~(good := is_good_ridge(ridge)), xp.where(good, ridge, 0.0)
+        bad, ridge = (
+            bad | ~xp.all(good := is_good_ridge(ridge), axis=-1, keepdims=True),
+            xp.where(good, ridge, 0.0),
+        )
     if not backend.any(bad):
         return source, ridge
     keep = xp.broadcast_to(~bad, (*source.batch, source.n, 1))
@@ -141,7 +157,7 @@ def _from_values(
     """The part of a fit that must see real numbers."""
     if setting.quiet:
         return _quietly(source, ridge, labels, options, setting)
-    limits.check_memory(source)
+    limits.check_memory(source, not options.nonnegative)
     if (gpu := options.gpu) is not None and _holds(gpu, source):
         return _on_gpu(gpu, source, ridge, labels, options._replace(gpu=None), setting)
     found = _solved(source, ridge, options, setting)
@@ -151,18 +167,31 @@ def _from_values(
 
 
 def _solved(source: Source, ridge: Array | None, options: Options, setting: Setting) -> Solution:
-    if source.backend.compiles and isinstance(source, Dense) and not (options.progress or options.packing):
+    if (
+        source.backend.compiles
+        and isinstance(source, Dense)
+        and options == PLAIN._replace(cov=options.cov, quiet=options.quiet)
+    ):
         found = _SOLVE.if_usual(source, ridge, setting)
         if found is not None:
             return found
-    if source.drop:
+    if source.drop or _needs_own_factors(ridge, setting):
         axes, source = len(source.batch), screened(source, setting.fixed, options.packing)
-        ridge = ridge if ridge is None or len(source.batch) == axes else ridge[..., None]
-        limits.check_memory(source)
-    if not options.progress:
+        if len(source.batch) == axes and _needs_own_factors(ridge, setting):
+            source = source.by_target()
+        ridge = ridge if len(source.batch) == axes else for_members(source.backend, ridge, options.packing)
+        limits.check_memory(source, True)
+    if not (options.progress or options.nonnegative):
         return solve(source, ridge, setting.tangent, not setting.fixed)
-    with watched(source, "Fitting") as shown:
+    with watched(source, "Fitting") if options.progress else nullcontext(source) as shown:
+        if options.nonnegative:
+            return constrained(shown, ridge)
         return solve(shown, ridge, setting.tangent, not setting.fixed)
+
+
+def _needs_own_factors(ridge: Array | None, setting: Setting) -> bool:
+    """Derivatives know only one penalty for each member."""
+    return ridge is not None and ridge.shape[-1] > 1 and (setting.tangent or setting.fixed)
 
 
 def _quietly(
@@ -211,7 +240,7 @@ def _with_covariance(
     source: Source, found: Solution, ridge: Array | None, labels: Sequence[Array], options: Options
 ) -> Solution:
     backend, cov, batch = source.backend, options.cov, source.batch
-    if not cov.is_robust or ridge is not None:
+    if not cov.is_robust or ridge is not None or options.nonnegative or is_iterative(source):
         return found
     if source.n == 0:
         source, labels = (
@@ -242,8 +271,10 @@ def _without_failures(found: Solution) -> Solution:
     return found.replace(failed=None)
 
 
-def _solve_opaquely(source: Dense, ridge: Array | None, setting: Setting) -> Solution:
-    found = _without_failures(_from_values(source, ridge, (), PLAIN, setting))
+def _solve_opaquely(
+    source: Dense, ridge: Array | None, setting: Setting, options: Options = PLAIN
+) -> Solution:
+    found = _without_failures(_from_values(source, ridge, (), options, setting))
     return for_single(source.backend, found) if setting.single and source.backend.has_float64 else found
 
 
@@ -251,6 +282,8 @@ def _front_alone(source: Dense, ridge: Array | None, setting: Setting) -> tuple[
     """Whether the front path sufficed, and what it found. A bad or missing value fails it."""
     backend, xp = source.backend, source.backend.xp
     if 0 in (source.n, source.m, source.k, *source.batch) or not has_front(source, ridge):
+        return None
+    if ridge is not None and ridge.shape[-1] > 1:
         return None
     limits.check_memory(source)
     found = solve(keeping_gaps(source), ridge, setting.tangent)
@@ -262,7 +295,8 @@ def _front_alone(source: Dense, ridge: Array | None, setting: Setting) -> tuple[
 
 
 def _outline(source: Dense, ridge: Array | None, setting: Setting) -> Outline:
-    separate, n, m, p = source.drop and source.k > 1, max(1, source.n), source.m, source.p
+    separate = (source.drop and source.k > 1) or _needs_own_factors(ridge, setting)
+    n, m, p = max(1, source.n), source.m, source.p
     s = p if n >= m else n - source.lead  # the dimensions that Q has room for
     r = source.lead + s
     absent = ["failed", *Undecided.SCHEMA, *Sandwich.SCHEMA, *([] if setting.tangent else Tangent.SCHEMA)]
@@ -273,3 +307,4 @@ def _outline(source: Dense, ridge: Array | None, setting: Setting) -> Outline:
 
 
 _SOLVE: Opaque[Solution] = Opaque(Solution, _solve_opaquely, _outline, _front_alone)
+_CONSTRAINED = Differentiable(partial(_solve_opaquely, options=Options(nonnegative=True)))

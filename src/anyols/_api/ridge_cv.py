@@ -6,17 +6,21 @@ import math
 from typing import Any, Literal, NamedTuple
 
 from anyols._api.fit import fit_problem
-from anyols._api.pipeline import PLAIN, run, screened, without_bad_members
+from anyols._api.pipeline import PLAIN, present, run, screened, without_bad_members
 from anyols._autodiff.opaque import Opaque, Outline, Setting
-from anyols._backend import Array, Native, on_its_gpu
+from anyols._backend import Array, Backend, Native, on_its_gpu
 from anyols._data.records import Record, axes
 from anyols._data.source import Dense
-from anyols._inference.leave_one_out import leave_one_out
-from anyols._inputs.arrays import check_ridge, read_array, read_ridge, with_axes
+from anyols._inference.leave_one_out import leave_one_out, wide_errors
+from anyols._inputs.arrays import check_ridge, read_array, read_flag, read_ridge, with_axes
 from anyols._inputs.limits import check_memory
 from anyols._inputs.problem import read_problem
 from anyols._inputs.values import check_some_rows
 from anyols._results.fit import Fit
+from anyols._solve import bounds
+from anyols._solve.solution import Solution
+from anyols._solve.spectrum import Spectrum
+from anyols._solve.wide import WideRows
 
 
 class RidgeCV(NamedTuple):
@@ -26,10 +30,11 @@ class RidgeCV(NamedTuple):
     ----------
     fit : Fit
         The fit with that penalty. Only this has gradients.
-    ridge : array, (...)
+    ridge : array, (...), or (..., k) with `per_target`
         The penalty.
-    loo_mse : array, (..., penalties)
-        Each penalty's leave-one-out mean squared error: weighted, and averaged over the targets.
+    loo_mse : array, (..., penalties), or (..., penalties, k) with `per_target`
+        Each penalty's leave-one-out mean squared error. It is weighted, and unless `per_target`, averaged
+        over the targets.
 
     Examples
     --------
@@ -44,8 +49,10 @@ class RidgeCV(NamedTuple):
 
 
 class _Search(Record):
-    errors: Array = axes("penalties", 1)
-    best: Array = axes(1, 1, "integer")
+    """The last column is for all the targets together."""
+
+    errors: Array = axes("penalties", "k+1")
+    best: Array = axes(1, "k+1", "integer")
 
 
 @on_its_gpu
@@ -57,10 +64,11 @@ def ridge_cv(
     intercept: bool = True,
     weights: Any = None,
     missing: Literal["raise", "drop"] = "raise",
+    per_target: bool = False,
 ) -> RidgeCV:
     """Choose a ridge penalty by exact leave-one-out error, at about the cost of a few fits.
 
-    Each regression of a batch gets its own penalty, and the targets share one.
+    Each regression of a batch gets its own penalty.
 
     Parameters
     ----------
@@ -68,6 +76,8 @@ def ridge_cv(
         As in `anyols.fit`.
     ridges : array, (penalties,)
         The penalties to try.
+    per_target : bool
+        Whether each target gets its own penalty. Otherwise they share one.
 
     Returns
     -------
@@ -91,15 +101,50 @@ def ridge_cv(
             f"ridges has shape {tuple(penalties.shape)}, but it must list one or more penalties."
         )
 
-    def work(source: Dense, column: Array) -> _Search:
-        return _SEARCH(source, column, Setting.of(source.backend))
+    apart = read_flag(per_target, "per_target") and problem.layout.targets is not None
+    columns, k = slice(-1) if apart else slice(-1, None), problem.source.k if apart else 1
 
-    search = run(problem, work, with_axes(penalties[:, None], len(batch) + 2)).map(backend.reclaim)
-    ridge = backend.xp.reshape(backend.xp.take(penalties, backend.xp.reshape(search.best, (-1,))), batch)
-    fit = fit_problem(problem, read_ridge(backend, ridge, batch), (), PLAIN, (X, y, weights, None, ridge))
+    def work(source: Dense, column: Array) -> tuple[_Search, Solution | None]:
+        return _wide_search(source, column, columns) or (
+            _SEARCH(source, column, Setting.of(source.backend)),
+            None,
+        )
+
+    search, found = run(problem, work, with_axes(penalties[:, None], len(batch) + 2))
+    xp, search = backend.xp, search.map(lambda a: backend.reclaim(a[..., columns]))
+    ridge = xp.reshape(xp.take(penalties, xp.reshape(search.best, (-1,))), (*batch, k) if apart else batch)
+    penalty = read_ridge(backend, ridge, batch, problem.layout.targets)
+    if found is None:
+        fit = fit_problem(problem, penalty, (), PLAIN, (X, y, weights, None, ridge))
+    else:
+        fit = present(problem, found, penalty)
     with home.guard():
-        errors = home.cast(home.reclaim(search.errors[..., 0]), problem.layout.dtype(home))
-        return RidgeCV(fit, home.present(home.reclaim(ridge)), errors)
+        errors = home.reclaim(search.errors if apart else search.errors[..., 0])
+        return RidgeCV(fit, home.present(home.reclaim(ridge)), home.cast(errors, problem.layout.dtype(home)))
+
+
+def _wide_search(source: Dense, ridges: Array, columns: slice) -> tuple[_Search, Solution | None] | None:
+    """For one wide regression, one spectrum gives the errors and the fit. None where it cannot be trusted."""
+    backend, xp = source.backend, source.backend.xp
+    if (
+        source.batch
+        or source.drop
+        or backend.tracked
+        or backend.traced
+        or not (1 < source.n < source.m and source.k)
+    ):
+        return None
+    if not backend.all((ridges > 0) & (ridges < math.inf)):
+        return None
+    check_memory(source)
+    rows = WideRows(source, backend.wide)
+    spectrum = Spectrum.of(backend, rows.gram, backend.wide)
+    if not backend.all(bounds.factor_suffices(source, spectrum.error_with(backend, xp.min(ridges)))):
+        return None
+    search = _chosen(backend, wide_errors(rows, spectrum, ridges))
+    found = rows.by_spectrum(spectrum, xp.take(ridges[:, 0], search.best[0, columns])[None, :], False)
+    trusted = found.failed is not None and not backend.any(found.failed)
+    return (search, found.replace(failed=None)) if trusted else None
 
 
 def _search(source: Dense, column: Array, setting: Setting) -> _Search:
@@ -112,18 +157,23 @@ def _search(source: Dense, column: Array, setting: Setting) -> _Search:
         if source.n == 0:
             check_some_rows(source, backend.full((1, 1), 0.0))
     check_memory(source)
-    errors = backend.full((*source.batch, *ridges.shape), math.nan)
+    errors = backend.full((*source.batch, ridges.shape[0], source.k), math.nan)
     if source.n:
         errors = leave_one_out(screened(source, setting.fixed), ridges).mse
-    errors = errors[..., 0].mT if errors.ndim > len(source.batch) + 2 else errors
+    return _chosen(backend, errors[..., 0].mT if errors.ndim > len(source.batch) + 2 else errors)
+
+
+def _chosen(backend: Backend, errors: Array) -> _Search:
+    xp = backend.xp
     known = ~xp.all(xp.isnan(errors), axis=-2, keepdims=True)  # a target may have no rows
-    errors = backend.row_sums(xp.where(known, errors, 0.0)) / backend.row_sums(backend.widened(known))
+    pooled = backend.row_sums(xp.where(known, errors, 0.0)) / backend.row_sums(backend.widened(known))
+    errors = backend.join(errors, pooled, axis=-1)
     best = xp.argmin(xp.where(xp.isnan(errors), math.inf, errors), axis=-2, keepdims=True)
     return _Search(errors, backend.cast(best, backend.integer))
 
 
 def _outline(source: Dense, column: Array, setting: Setting) -> Outline:
-    return Outline(source.batch, {"penalties": column.shape[-2]}, ["errors", "best"])
+    return Outline(source.batch, {"penalties": column.shape[-2], "k+1": source.k + 1}, ["errors", "best"])
 
 
 _SEARCH = Opaque(_Search, _search, _outline)

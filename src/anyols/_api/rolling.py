@@ -64,6 +64,7 @@ def fit_rolling(
     array([nan, nan,  1.,  2.,  3.])
     """
     problem = read_problem(X, y, intercept, weights, None, missing)
+    problem.check_dense("fit_rolling")
     n, m = problem.source.n, problem.source.m
     length = max(1, n) if window is None else _read_count(window, "window")
     least = m + 1 if min_rows is None else _read_count(min_rows, "min_rows")
@@ -71,7 +72,7 @@ def fit_rolling(
         subject = f"min_rows is {least}" + (", one more than the parameters" if min_rows is None else "")
         raise ValueError(f"{subject}, but a window has only {length} rows. Lengthen it, or lower min_rows.")
     first = min(length - 1, n) if window is not None and min_rows is None else 0
-    penalty = read_ridge(problem.source.backend, ridge, (*problem.source.batch, n))
+    penalty = read_ridge(problem.source.backend, ridge, (*problem.source.batch, n), problem.layout.targets)
 
     def work(source: Dense, ridge: Array | None) -> Solution:
         method = _as_a_batch if source.backend.tracked or source.backend.traced else _rolled
@@ -90,7 +91,11 @@ def _rolled(source: Dense, ridge: Array | None, window: int, first: int, min_row
         return solve_rolling(laid_out, ridge, window, first, min_rows)
     check_result_size(laid_out, source.n, "windows")
     found = solve_rolling(
-        laid_out, None if ridge is None else ridge[..., None, :, :, :], window, first, min_rows
+        laid_out,
+        None if ridge is None else source.backend.xp.moveaxis(ridge, -1, -3)[..., None],
+        window,
+        first,
+        min_rows,
     )
     return found.map(lambda a: source.backend.xp.moveaxis(a, -4, -3))
 

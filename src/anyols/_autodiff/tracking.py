@@ -34,7 +34,9 @@ def tracked(source: Dense, ridge: Array | None, found: Solution) -> tuple[Soluti
 
     def problem(arrays: Given) -> tuple[Dense, Array | None]:
         live, ridge = source.on(home, arrays[:4]), arrays[4]
-        return (live.by_target(), None if ridge is None else ridge[..., None]) if separate else (live, ridge)
+        return (
+            (live.by_target(), None if ridge is None else ridge.mT[..., None]) if separate else (live, ridge)
+        )
 
     def model(arrays: Given) -> Sequence[Array]:
         with home.guard():
@@ -54,8 +56,10 @@ def tracked(source: Dense, ridge: Array | None, found: Solution) -> tuple[Soluti
         X, y, *rest = each(home.reclaim, live.backend.guarded(pull_back, live, penalty, *given, wanted))
         if not separate:
             return [X, y, *rest]
-        X, *rest = (None if a is None else home.xp.sum(a, axis=-3) for a in (X, *rest))
-        return [X, None if y is None else y[..., 0].mT, *rest]
+        (weights, counts, d_ridge), xp = rest, home.xp
+        X, weights, counts = (None if a is None else xp.sum(a, axis=-3) for a in (X, weights, counts))
+        y, d_ridge = (None if a is None else a[..., 0].mT for a in (y, d_ridge))
+        return [X, y, weights, counts, d_ridge]
 
     names = [*Live._fields, *for_inference]
     given = [getattr(values, name) for name in names]

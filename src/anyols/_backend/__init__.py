@@ -9,7 +9,9 @@ import array_api_compat as compat
 import numpy as np
 
 from anyols._backend.current import on_its_gpu
+from anyols._backend.host import dtype_error
 from anyols._backend.numpy import NUMPY
+from anyols._backend.numpy.sparse import SparseRows
 from anyols._backend.panel import Panel, arrange
 from anyols._backend.portable import Backend, Given
 from anyols._backend.tasks import PYTREES, Attempt, Spec, Task
@@ -27,6 +29,7 @@ __all__ = [
     "Operand",
     "Panel",
     "Shape",
+    "SparseRows",
     "Spec",
     "Task",
     "arrange",
@@ -35,6 +38,7 @@ __all__ = [
     "is_dask",
     "is_host_data",
     "on_its_gpu",
+    "sparse_rows",
 ]
 
 
@@ -73,6 +77,23 @@ def backend_of(array: Any) -> Backend:
     if compat.is_pydata_sparse_array(array):
         raise TypeError("anyols needs dense arrays, not sparse ones. Convert with .todense().")
     return Backend(compat.array_namespace(array), compat.device(array))
+
+
+def sparse_rows(X: Any) -> SparseRows | None:
+    """A sparse matrix of SciPy's, PyTorch's or CuPy's, on the host. None for anything else."""
+    library = type(X).__module__
+    if library.startswith("scipy.sparse"):
+        home: Backend = NUMPY
+        matrix = X
+    elif library.startswith("cupyx.scipy.sparse"):
+        home, matrix = backend_of(X.data), X.get()
+    elif (matrix := (home := backend_of(X)).sparse_matrix(X)) is None:
+        return X if type(X) is SparseRows else None
+    if matrix.dtype.kind not in "biuf":
+        raise dtype_error("X", matrix.dtype)
+    if matrix.ndim > 2:
+        raise ValueError(f"X has shape {matrix.shape}, but a sparse X must be one matrix.")
+    return SparseRows.of(matrix, home)
 
 
 def gpu_array(index: int | None) -> Array | None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def sparse_error(name: str, fix: str) -> TypeError:
-    return TypeError(f"{name} is sparse, but anyols fits dense arrays. Pass {name}.{fix}().")
+    return TypeError(f"{name} is sparse, but here it must be dense. Pass {name}.{fix}().")
 
 
 def dtype_error(name: str, dtype: object) -> TypeError:

@@ -58,6 +58,10 @@ class Matrices(Arithmetic):
         """a @ b, where they may be many tiny matrices."""
         return a @ b
 
+    def rows_times(self, a: Array, b: Array) -> Array:
+        """a @ b, for a block of rows and a small matrix."""
+        return a @ b
+
     def invert_upper(self, upper: Array) -> Array:
         return self.xp.linalg.inv(upper)  # LU never pivots here, so this is back substitution
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
+from anyols._backend import lawson_hanson
 from anyols._backend.host import dtype_error, has_long_integers, host_array
 from anyols._backend.matrices import Matrices
 from anyols._backend.tasks import Task
@@ -17,6 +18,8 @@ from anyols._backend.types import Array, Native
 Given: TypeAlias = Sequence[Array | None]
 Model: TypeAlias = Callable[[Given], Sequence[Array]]
 Backward: TypeAlias = Callable[[Given, Given, Sequence[bool]], Given | None]
+
+HostMap: TypeAlias = Callable[[Native], Native]
 
 THIRD_ORDER = "A fit has exact first and second derivatives, but no third or higher ones."
 _HOST_MEMORY = (1, 3)  # DLPack's device types for ordinary and pinned memory
@@ -98,6 +101,14 @@ class Backend(Matrices):
         plain = not compat.is_array_api_obj(value) or compat.is_numpy_array(value)
         return host_array(value, name) if plain and type(value).__name__ != "Columns" else value
 
+    def sparse_matrix(self, value: Any) -> Any:
+        """A sparse array of this library as SciPy's, and None for anything else."""
+        return None
+
+    def linear(self, forward: HostMap, adjoint: HostMap, array: Array) -> Array:
+        """A linear map that runs on the host, with derivatives of any order from its adjoint."""
+        return self.widened(self.from_host(forward(self.to_host(array))))
+
     def gpu_index(self, array: Native) -> int | None:
         """The number of the accelerator that holds an array, or None for the host."""
         kind, index = array.__dlpack_device__()
@@ -141,6 +152,10 @@ class Backend(Matrices):
         """On the host, since a GPU's pow need not be exact."""
         whole = self.to_host(exponents)
         return self.from_host(np.ldexp(np.ones_like(whole), whole.astype(int)))
+
+    def nonnegative(self, *arrays: Array) -> Array:
+        """`lawson_hanson.for_each`, which runs on the host."""
+        return self.widened(self.from_host(lawson_hanson.for_each(*map(self.to_host, arrays))))
 
     def worker(self, arrays: Given) -> "Backend":
         """This backend, or NumPy's if that is faster and `to_host` gives it these arrays in place."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -13,7 +14,7 @@ from anyols._backend.arithmetic import RUN
 from anyols._backend.device import DeviceBackend
 from anyols._backend.host import dtype_error, sparse_error
 from anyols._backend.numpy import NumpyBackend
-from anyols._backend.portable import Backend, Backward, Model
+from anyols._backend.portable import Backend, Backward, HostMap, Model
 from anyols._backend.tasks import Task
 from anyols._backend.types import DType, Native
 
@@ -57,6 +58,22 @@ class TorchBackend(DeviceBackend):
             raise sparse_error(name, "to_dense")
         if array.is_complex():
             raise dtype_error(name, array.dtype)
+
+    def sparse_matrix(self, value: Any) -> Any:
+        if value.layout == torch.strided:
+            return None
+        from scipy.sparse import coo_array
+
+        if (state := self.for_inputs([value])).tracked or state.traced:
+            raise TypeError("A sparse X takes no gradients or transforms. Detach it, or pass X.to_dense().")
+        entries = value.to_sparse_coo().coalesce()
+        if entries.dense_dim():
+            raise sparse_error("X", "to_dense")
+        values = entries.values().float() if value.dtype == torch.float16 else entries.values()
+        return coo_array((self.to_host(values), tuple(self.to_host(entries.indices()))), tuple(value.shape))
+
+    def linear(self, forward: HostMap, adjoint: HostMap, array: Native) -> Native:
+        return torch_transforms.Linear.apply(array, partial(Backend.linear, self), forward, adjoint)
 
     def export(self, array: Native) -> Native:
         return array.detach().float() if array.dtype == torch.bfloat16 else array.detach()

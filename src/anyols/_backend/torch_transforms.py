@@ -10,7 +10,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.utils._pytree import register_pytree_node
 
-from anyols._backend.portable import THIRD_ORDER, Backend, Backward, Model
+from anyols._backend.portable import THIRD_ORDER, Backend, Backward, HostMap, Model
 from anyols._backend.tasks import PYTREES, TASKS, Task
 from anyols._backend.types import Native
 
@@ -116,6 +116,19 @@ class _Countdown(torch.autograd.Function):  # type: ignore[misc]
         if not ctx.left:
             raise RuntimeError(THIRD_ORDER)
         return grad * _Countdown.apply(*ctx.saved_tensors, ctx.left - 1), None
+
+
+class Linear(torch.autograd.Function):  # type: ignore[misc]
+    """A linear map on the host. Its backward pass is another."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Native, apply: Any, forward: HostMap, adjoint: HostMap) -> Native:
+        ctx.rest = apply, adjoint, forward
+        return apply(forward, adjoint, tensor)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Native) -> tuple[Native, ...]:
+        return Linear.apply(grad, *ctx.rest), None, None, None
 
 
 class OnDemand(torch.autograd.Function):  # type: ignore[misc]

@@ -6,6 +6,7 @@ moments    cross products about a shift
 partition  the scheduler: divide work, and run the parts
 source     rows that are read a block at a time; dense ones
 views      sources that stand on another: indexed, offloaded, rescaled, watched
+sparse     the source for a sparse X
 pieces     batches and many targets, a cache-sized piece at a time
 gather     ranges or groups of rows, as the members of a batch
 faults     bad and missing values

@@ -4,7 +4,7 @@ import math
 from functools import reduce
 from typing import NamedTuple
 
-from anyols._backend import Array, Backend, DType, Panel
+from anyols._backend import Array, Backend, DType, Panel, SparseRows
 from anyols._data.records import Record, axes
 
 
@@ -131,5 +131,6 @@ def rows_in_use(block: Block, drop: bool) -> Array:
 
 def _has_nan(backend: Backend, a: Array) -> Array:
     """Which rows hold a NaN. A product is the fastest reduction of short rows."""
+    a = a.faults() if isinstance(a, SparseRows) else a
     a, columns = backend.cast(a, backend.float_type(a)), a.shape[-1]
     return backend.xp.isnan(a @ backend.full((columns, 1), 0.5 / max(1, columns), a.dtype))

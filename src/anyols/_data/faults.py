@@ -28,9 +28,16 @@ def keeping_gaps(source: Source) -> Source:
     return source.edited(lambda dense: dense.replace(drop=False))
 
 
+def for_scanning(source: Source) -> Source:
+    """With its gaps, and in place of a sparse X, one column that has each row's fault."""
+    if source.sparse:
+        source = source.edited(lambda dense: dense.replace(X=dense.X.faults()))  # type: ignore[attr-defined]
+    return keeping_gaps(source)
+
+
 def all_faults(source: Source) -> set[Fault]:
     """Those in the rows that have weight."""
-    return keeping_gaps(source).fold(lambda block: {fault for fault, _ in faults(block)}, operator.or_)
+    return for_scanning(source).fold(lambda block: {fault for fault, _ in faults(block)}, operator.or_)
 
 
 def targets_differ(source: Source) -> bool:
@@ -39,7 +46,7 @@ def targets_differ(source: Source) -> bool:
     def of_block(block: Block) -> bool:
         return block.backend.any(uneven_gaps(block)[1])
 
-    return source.k > 1 and keeping_gaps(source).fold(of_block, operator.or_)
+    return source.k > 1 and for_scanning(source).fold(of_block, operator.or_)
 
 
 def uneven_gaps(block: Block) -> tuple[Array, Array]:
@@ -75,7 +82,7 @@ def bad_members(source: Dense) -> Array:
         return reduce(xp.logical_or, [xp.any(a, axis=(-2, -1), keepdims=True) for a in flags], none)
 
     none = backend.full((*source.batch, 1, 1), False, xp.bool)
-    return keeping_gaps(source).fold(of_block, lambda first, second: first | second)
+    return for_scanning(source).fold(of_block, lambda first, second: first | second)
 
 
 def overcounted(source: Dense, most: int) -> Array | None:

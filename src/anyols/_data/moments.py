@@ -6,7 +6,7 @@ whose column of ones (if there is an intercept) absorbs whatever the shift misse
 
 import math
 
-from anyols._backend import Array, Backend, DType, arrange
+from anyols._backend import Array, Backend, DType, SparseRows, arrange
 from anyols._data.block import Block, Frame
 from anyols._data.records import Record, axes
 
@@ -31,7 +31,7 @@ def block_moments(frame: Frame, gram: bool, basis: Array | None, rotate: bool, b
         panel.subtract(backend.cast(frame.coef, frame.dtype))
     square, sums.cross, sums.squares = panel.products(gram and basis is None)
     if basis is not None:
-        square = backend.cross(Z := backend.times(panel.design(), basis), Z)
+        square = backend.cross(Z := backend.rows_times(panel.design(), basis), Z)
         sums.cross = backend.cross(Z, panel.y) if rotate else sums.cross
     if square is not None:
         sums.gram = square
@@ -70,7 +70,7 @@ def mean_frame(block: Block, dtype: DType) -> Frame:
 
 def _mean(block: Block, shares: Array, a: Array, dtype: DType) -> Array:
     backend = block.backend
-    if block.used is None and a.dtype == backend.wide:
+    if block.used is None and a.dtype == backend.wide and not isinstance(a, SparseRows):
         return backend.times(shares, a)
     values = block.where_used(backend.cast(a, dtype))
     return backend.cast(backend.cast(shares, dtype) @ values, backend.float_type(a))

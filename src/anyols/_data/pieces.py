@@ -41,8 +41,12 @@ def in_pieces(task: Callable[..., Some], source: Source, *given: Any, depth: int
         return with_batch(backend, found, batch)
 
     def of_some_targets(span: slice) -> Some:
-        cut = (of_targets(tree, span) if isinstance(tree, Record) else tree for tree in given)
-        return task(source.targets(span), *cut)
+        def cut(tree: Any) -> Any:
+            if isinstance(tree, Record):
+                return of_targets(tree, span)
+            return each(lambda a: a if a.shape[-1] == 1 else a[..., span], tree)
+
+        return task(source.targets(span), *map(cut, given))
 
     return joined(
         backend, run(backend, pieces, of_some_targets if axis == -1 else of_members), pieces.sizes, axis

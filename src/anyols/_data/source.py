@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from anyols import _tuning
-from anyols._backend import Array, Backend, DType, Shape, arrange
+from anyols._backend import Array, Backend, DType, Shape, SparseRows, arrange
 from anyols._data.block import Block, Frame, rows_in_use
 from anyols._data.moments import Moments, added, block_moments, mean_frame
 from anyols._data.partition import Partition, divide, fold
@@ -40,6 +40,7 @@ class Source:
     repeats: bool  # whether there are counts
     drop: bool  # whether NaN removes a row
     verbatim: bool  # as in its storage
+    sparse: bool  # whether X is
 
     # Each kind of source has these three.
 
@@ -74,8 +75,10 @@ class Source:
         """
         cost = (4 if frame.dtype == self.backend.single else 8) * (1 if basis is None else 3)
         task = partial(block_moments, frame, gram, basis, rotate)
-        sums: Moments = self.fold(task, partial(added, self.backend), cost)
-        if gram:
+        return self.finished(frame, self.fold(task, partial(added, self.backend), cost))
+
+    def finished(self, frame: Frame, sums: Moments) -> Moments:
+        if sums.gram is not None:
             sums.gram, sums.cross = arrange(self.backend, sums.gram, sums.cross)
         if frame.coef is None:
             sums.y_sums, sums.y_squares = sums.cross[..., : self.lead, :], sums.squares
@@ -188,7 +191,7 @@ class Dense(Source):
         self.X, self.y, self.weights, self.counts = X, y, weights, counts
         self.drop, self.origin = drop, origin
         self.n, self.p, self.k = X.shape[-2], X.shape[-1], y.shape[-1]
-        self.m = lead + self.p
+        self.m, self.sparse = lead + self.p, isinstance(X, SparseRows)
         self.repeats, self.verbatim = counts is not None, origin is None or origin.verbatim
         self.weighs = weights is not None or self.repeats or drop
 

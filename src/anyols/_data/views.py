@@ -34,7 +34,7 @@ class View(Source):
     def _stand_on(self, inner: Source) -> None:
         self.inner, self.batch, self.weighs, self.repeats = inner, inner.batch, inner.weighs, inner.repeats
         self.lead, self.p, self.m, self.k, self.drop = inner.lead, inner.p, inner.m, inner.k, inner.drop
-        self.verbatim = inner.verbatim
+        self.verbatim, self.sparse = inner.verbatim, inner.sparse
 
 
 class Indexed(View):
@@ -105,7 +105,7 @@ class Rescaled(View):
 
     def __init__(self, inner: Source, units: Units) -> None:
         super().__init__(inner)
-        self.units = units
+        self.units, self.sparse = units, False
 
     def block(self, rows: slice | Array | None = None) -> Block:
         return self._rescaled(self.inner.block(rows))

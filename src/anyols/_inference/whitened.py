@@ -78,7 +78,7 @@ def lone_tolerance(backend: Backend) -> float:
 def whitened(block: Block, basis: Basis) -> Whitened:
     backend, xp, block = block.backend, block.backend.xp, of_valid_members(block, basis)
     panel = block.panel(Frame(basis.x_shift, basis.y_shift, backend.wide), None)
-    z = backend.times(design := panel.design(), basis.W)
+    z = backend.rows_times(design := panel.design(), basis.W)
     if basis.coef is not None:
         panel.subtract(basis.coef)
     if basis.polish is not None:  # as a product of its own, so that it sees the first one's rounding

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyols._backend import NUMPY, Array, Backend, Shape, backend_of
+from anyols._backend import NUMPY, Array, Backend, Shape, SparseRows, backend_of, sparse_rows
 from anyols._backend.numpy.columns import Columns
 from anyols._data.source import Dense
 from anyols._inputs import frames
@@ -31,6 +31,8 @@ def read_columns(value: Any, name: str, wanted: Names, whole: bool) -> tuple[Any
     """
     if type(value) is np.ndarray:
         return value, None
+    if type(value) is SparseRows:  # a formula's
+        return np.asarray(value), value.names
     if (table := frames.as_table(value := unwrapped(value), name)) is None:
         return value, None
     table = frames.selected(table, wanted, name) if wanted else table
@@ -38,8 +40,26 @@ def read_columns(value: Any, name: str, wanted: Names, whole: bool) -> tuple[Any
     return in_one_array(numbers) if whole else numbers, frames.names_of(table)
 
 
+def read_X(X: Any, wanted: Names, home: Backend | None = None) -> tuple[Any, Names, Backend]:
+    """As `read_columns`, but X may be sparse. Also gives X's backend, unless `home` is settled."""
+    if type(X) is np.ndarray:
+        return X, None, home or NUMPY
+    if (rows := sparse_rows(X)) is not None:
+        return rows, rows.names, home or rows.home
+    X, names = read_columns(X, "X", wanted, whole=False)
+    return X, names, home or backend_of(X)
+
+
+def on_host(value: Any) -> Any:
+    """Beside a sparse X, an array of any device. Other values stay as they are."""
+    owner = backend_of(value)
+    return value if owner is NUMPY or owner.sparse_matrix(value) is not None else owner.to_host(value)
+
+
 def read_together(home: Backend, given: dict[str, Any]) -> tuple[Backend, dict[str, Array]]:
     """X and y on `home`, or on the host if going there would round integers before they are centred."""
+    if type(given["X"]) is SparseRows:  # only the host multiplies those
+        return NUMPY, {name: NUMPY.adopt(on_host(value), name) for name, value in given.items()}
     moved: dict[str, Array] = {}
     long: dict[str, Any] = {}
     for name, value in given.items():
@@ -139,7 +159,8 @@ def read_source(
     arrays = {"X": X, "y": y}
     for name, value in (("weights", weights), ("counts", counts)):
         if value is not None:
-            array = read_array(backend, value, name)
+            given = _without_derivatives(value, name) if isinstance(X, SparseRows) else value
+            array = read_array(backend, given, name)
             if array.ndim == 0 or array.shape[-1] != n:
                 raise ValueError(
                     f"{name} has shape {tuple(array.shape)}, but X has {n} rows. "
@@ -160,6 +181,12 @@ def read_source(
         laid_out.get("counts"),
         drop,
     )
+
+
+def _without_derivatives(value: Any, name: str) -> Any:
+    if backend_of(value).for_inputs([value]).tracked:
+        raise TypeError(f"With a sparse X, gradients reach only y. Detach {name}, or make X dense.")
+    return on_host(value)
 
 
 def broadcast_batches(shapes: dict[str, Shape]) -> Shape:
@@ -189,24 +216,32 @@ def with_axes(array: Array, axes: int) -> Array:
     return array if array.ndim == axes else array[(*[None] * (axes - array.ndim), ...)]
 
 
-def read_ridge(home: Backend, value: Any, batch: Shape, quiet: bool = False) -> Array | None:
-    """The penalty as (..., 1, 1), or None for no penalty. If `quiet`, the solve deals with bad ones."""
+def read_ridge(
+    home: Backend, value: Any, batch: Shape, targets: int | None = None, quiet: bool = False
+) -> Array | None:
+    """The penalty as (..., 1, 1) or (..., 1, k), or None. If `quiet`, the solve deals with bad ones."""
     if isinstance(value, (int, float)):
         if not 0 <= value < math.inf:
             raise _ridge_error(value)
         return None if value == 0 else home.full((1,) * (len(batch) + 2), float(value))
     ridge = home.widened(read_array(home, value, "ridge"))
-    if not broadcasts_to(shape := tuple(ridge.shape), batch):
+    shape = tuple(ridge.shape)
+    if by_target := targets is not None and len(shape) == len(batch) + 1:
+        if not broadcasts_to(shape, full := (*batch, targets or 0)):
+            raise ValueError(
+                f"ridge has shape {shape}, so its last axis is the target's, and it must broadcast to {full}."
+            )
+    elif not broadcasts_to(shape, batch):
         raise ValueError(
             f"ridge has shape {shape}, which does not broadcast to the batch shape {batch}. Give one "
-            "number, or one for each member. To try several penalties, broadcast X to that many members."
+            "number, one for each member, or with one more axis, one for each target of a y that has several."
         )
     state = home.for_inputs([ridge])
     if state.readable and not quiet and not state.all((ridge > 0) & (ridge < math.inf)):
         check_ridge(state, ridge)
         if not state.tracked and state.all(ridge == 0):
             return None
-    return with_axes(ridge[..., None, None], len(batch) + 2)
+    return with_axes(ridge[..., None, :] if by_target else ridge[..., None, None], len(batch) + 2)
 
 
 def is_good_ridge(ridge: Array) -> Array:

@@ -18,6 +18,10 @@ def read_compute_on(compute_on: Any, source: Dense) -> Backend | None:
         raise ValueError(
             f'compute_on must be None, "auto", "cuda" or one like "cuda:1", but it is {compute_on!r}.'
         )
+    if source.sparse:
+        if match[0] != "auto" and source.X.names is None:  # type: ignore[attr-defined]
+            raise ValueError("compute_on cannot send a sparse X to a GPU. Leave it out.")
+        return None
     home, index = source.backend.for_inputs(source.arrays), None if match[1] is None else int(match[1])
     if match[0] == "auto":
         worthwhile = (

@@ -9,6 +9,8 @@ from anyols._inference.covariances import CLASSICAL, Covariance
 from anyols._inputs.packing import Packing
 
 PENALISED = "ridge biases the slopes, and the usual formulas do not hold for them. Fit with ridge=0."
+ITERATIVE = "its sparse X has too many columns for a factor, and was solved by iteration."
+CONSTRAINED = "its slopes are held to at least 0, and the usual formulas do not hold for them."
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,15 +2,24 @@
 
 import math
 
+from anyols import _tuning
 from anyols._backend import Backend
 from anyols._data.faults import overcounted
 from anyols._data.source import Dense, Source
+from anyols._data.sparse import is_iterative
 from anyols._errors import TooLargeError
 
 
-def check_memory(source: Source) -> None:
+def check_memory(source: Source, may_iterate: bool = False) -> None:
     """The factors of a problem, and its results."""
     n, m, k = source.n, source.m, source.k
+    if source.sparse and is_iterative(source):
+        if may_iterate:
+            return
+        raise ValueError(
+            f"X is sparse, with {source.p:,} columns. Beyond {_tuning.SPARSE_FACTOR:,}, only anyols.fit "
+            "takes it, and only without nonnegative."
+        )
     if not source.batch and m + k < 1000:
         return
     side, members = min(n, m), math.prod(source.batch)
@@ -21,7 +30,7 @@ def check_memory(source: Source) -> None:
         raise TooLargeError(
             f"Fitting {n:,} rows by {source.p:,} columns{batch} needs about {needed / 1e9:,.1f} GB "
             f"for its {side:,} × {side:,} factors and results, but the device has {memory / 1e9:,.1f} GB. "
-            "Use fewer columns or members, or an iterative solver."
+            "Use fewer columns or members, or a sparse X."
         )
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anyols._backend import NUMPY, Array, Backend, Native, backend_of
+from anyols._backend import NUMPY, Array, Backend, Native, SparseRows, backend_of
 from anyols._data.block import Frame
 from anyols._data.partition import divide, run
 from anyols._data.records import leaves
@@ -12,6 +12,7 @@ from anyols._data.source import Dense
 from anyols._inputs import arrays, frames
 from anyols._inputs.layout import Layout
 from anyols._inputs.members import read_members
+from anyols._inputs.sparse import multiplied_out
 from anyols._solve.solution import Solution, for_single
 
 NO_Y: Any = object()
@@ -82,18 +83,23 @@ def read_new_rows(
     counts: Any = None,
     missing: Any = "raise",
     member: Any = None,
+    only_values: bool = True,
 ) -> NewRows:
-    """`found` needs only the arrays that will be used."""
+    """`found` needs only the arrays that will be used. With `only_values`, X is for fitted values alone."""
     if layout.design and y is NO_Y:
         X, weights = layout.design.predictors(X, weights)
     elif layout.design:
         X, y, weights, counts = layout.design.rows(X, y, weights, counts, missing)
     if y is not NO_Y or member is not None or weights is not None:
         frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, "member": member})
-    given_X = arrays.read_columns(X, "X", layout.features, whole=False)[0]
-    home = own = backend_of(found.coef)
-    if home is NUMPY:  # a fit on the host follows X, like any other host data
-        home = backend_of(given_X)
+    own = backend_of(found.coef)  # a fit on the host follows X, like any other host data
+    given_X, _, home = arrays.read_X(X, layout.features, None if own is NUMPY else own)
+    if type(given_X) is SparseRows and only_values and not layout.members:
+        checked_X(given_X, found.p)  # type: ignore[arg-type]
+        # An error is to name the place of a bad value in X itself.
+        if y is NO_Y or missing == "drop" or NUMPY.all(given_X.faults() == 0):
+            given_X, found, layout = multiplied_out(given_X, found, layout, home)
+            own = home
     given = {"X": given_X}
     if y is not NO_Y:
         given["y"] = arrays.read_columns(y, "y", layout.target_names, whole=True)[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from anyols._backend import Array, Backend, Native
 from anyols._data.block import Block
-from anyols._data.faults import keeping_gaps, uneven_gaps
+from anyols._data.faults import for_scanning, uneven_gaps
 from anyols._data.records import Field, Some
 from anyols._data.source import Dense, Rows, Source
 
@@ -85,10 +85,17 @@ def packing_for(source: Source) -> Packing | None:
         gaps, rows = uneven_gaps(block)
         return [np.packbits(block.backend.to_host(gaps[rows]), axis=0)]
 
-    bits = np.concatenate(keeping_gaps(source).fold(of_block, operator.iadd))
+    bits = np.concatenate(for_scanning(source).fold(of_block, operator.iadd))
     if not len(bits):
         return None
     return Packing.of(_numbered(bits.T.copy().view(f"V{len(bits)}")[:, 0]), source.m)
+
+
+def for_members(backend: Backend, ridge: Array | None, packing: Packing | None) -> Array | None:
+    """A penalty, once the targets lie along a last batch axis."""
+    if ridge is None:
+        return None
+    return packing.packed(backend, ridge) if packing and ridge.shape[-1] > 1 else ridge.mT[..., None]
 
 
 def finer(first: Packing | None, second: Packing | None, m: int) -> Packing | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from anyols._backend import Backend, backend_of
+from anyols._backend import Backend
 from anyols._data.source import Dense
 from anyols._inputs import arrays, frames
 from anyols._inputs.layout import Layout
@@ -12,6 +12,10 @@ class Problem(NamedTuple):
     home: Backend  # where the results go
     source: Dense  # there too, unless only the host can hold it
     layout: Layout
+
+    def check_dense(self, what: str) -> None:
+        if self.source.sparse:
+            raise TypeError(f"X is sparse, but {what} needs it dense. Convert it first.")
 
 
 def read_problem(
@@ -29,9 +33,8 @@ def read_problem(
     lead, drop = int(arrays.read_flag(intercept, "intercept")), arrays.drops_missing(missing)
     if labels or weights is not None or counts is not None or hasattr(y, "iloc"):
         frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, **(labels or {})})
-    X, features = arrays.read_columns(X, "X", wanted[0], whole=False)
+    X, features, home = arrays.read_X(X, wanted[0], home)
     given, target_names = arrays.read_columns(y, "y", wanted[1], whole=True)
-    home = home or backend_of(X)
     backend, moved = arrays.read_together(home, {"X": X, "y": given})
     X, y = arrays.as_matrix(moved["X"]), moved["y"]
     targets = arrays.has_target_axis(X, y)

@@ -6,11 +6,11 @@ import math
 import operator
 
 from anyols._backend import Array, Backend
-from anyols._data.faults import Fault, all_faults, faults, keeping_gaps
+from anyols._data.faults import Fault, all_faults, faults, for_scanning, keeping_gaps
 from anyols._data.records import each
 from anyols._data.source import Dense, Source
 from anyols._errors import RankWarning, warn
-from anyols._inputs.layout import Layout, listed
+from anyols._inputs.layout import CONSTRAINED, Layout, listed
 from anyols._solve.solution import Solution
 
 NO_ROWS = "There are no rows to use: every row has weight 0, count 0 or a missing value."
@@ -40,7 +40,8 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
         return
     lost = ~found.estimable & (found.nobs > 0) & (found.rank < p)
     if ridge is not None:
-        lost = lost & ((ridge[..., None] if layout.separate else ridge) == 0)
+        free = xp.any(ridge == 0, axis=-1, keepdims=True)
+        lost = lost & (free[..., None] if layout.separate else free)
     if layout.packing:
         lost = layout.packing.unpacked(backend, lost).mT[..., None]
     batched, flags = lost.ndim > 2, xp.reshape(lost, (math.prod(lost.shape[:-2]), p))
@@ -53,16 +54,18 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
         where = f"in {affected:,} of {flags.shape[0]:,} {'fits' if layout.separate else 'members'}"
     else:
         where = f"(rank {int(found.rank[0, 0]) + layout.lead} for {p + layout.lead} parameters)"
+    answer = "one of the best fits" if layout.no_inference == CONSTRAINED else "the solution of least norm"
     message = (
         f"X has dependent columns {where}, so the data cannot identify the slopes of {names}. "
-        "coef is the solution of least norm; see Fit.estimable. Remove columns, or pass ridge > 0."
+        f"coef is {answer}; see Fit.estimable. Remove columns, or pass ridge > 0."
     )
     warn(message, RankWarning)
 
 
 def _described(source: Dense, errors: set[Fault], layout: Layout) -> str:
     def between(start: int, stop: int) -> Source:
-        return keeping_gaps(source.replace(**source.changed(lambda a: a[..., start:stop, :])))
+        rows = source.replace(**source.changed(lambda a: a[..., start:stop, :]))
+        return for_scanning(rows) if stop - start > 1 else keeping_gaps(rows)
 
     # Bisect for the first row with a fault, so that only that row's flags are ever whole in memory.
     start, stop = 0, source.n

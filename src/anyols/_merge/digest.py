@@ -10,8 +10,9 @@ the whole.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from anyols._backend import Array, Backend, Shape
@@ -81,12 +82,26 @@ def condensed(source: Source) -> Digest:
     return in_pieces(_condensed, source)
 
 
-def in_tiers(source: Dense) -> Digest:
+def in_tiers(source: Source) -> Digest:
     """The same with heavy and light rows apart, so that the rank can still be judged by equal weights."""
-    backend, xp, w = source.backend, source.backend.xp, source.block().w()
-    lightest = xp.min(xp.where(w > 0, w, math.inf), axis=-2, keepdims=True)
-    heavy = w > xp.sqrt(xp.max(w, axis=-2, keepdims=True)) * xp.sqrt(lightest)
-    return stacked(backend, source.batch, [condensed(source.masked(tier)) for tier in (heavy, ~heavy)])
+    backend, xp = source.backend, source.backend.xp
+
+    def extremes(block: Block) -> list[list[Array]]:
+        w = block.w()
+        return [
+            [xp.min(xp.where(w > 0, w, math.inf), axis=-2, keepdims=True), xp.max(w, axis=-2, keepdims=True)]
+        ]
+
+    least, most = (
+        backend.concat(a, axis=-2) for a in zip(*source.fold(extremes, operator.iadd), strict=True)
+    )
+    middle = xp.sqrt(xp.min(least, axis=-2, keepdims=True)) * xp.sqrt(xp.max(most, axis=-2, keepdims=True))
+
+    def tier(heavy: bool, dense: Dense) -> Dense:
+        edge = middle if dense.backend is backend else dense.backend.adopt(backend.to_host(middle), "weights")
+        return dense.masked((dense.block().w() > edge) == heavy)
+
+    return stacked(backend, source.batch, [condensed(source.edited(partial(tier, a))) for a in (True, False)])
 
 
 def is_uneven(backend: Backend, digest: Digest) -> bool:
@@ -144,7 +159,7 @@ def from_triangle(backend: Backend, frame: Frame, found: Triangle) -> Digest:
     return Digest(y, y_shift, X, x_shift, weights, found.nobs, found.log_weight)
 
 
-def from_solution(backend: Backend, found: Solution, W: Array, R: Array, ridge: float) -> Digest:
+def from_solution(backend: Backend, found: Solution, W: Array, R: Array, ridge: Array) -> Digest:
     """G·b + λ·slopes = Aᵀy, and what the ridge left out of y is in rss."""
     left_out = ridge * (W[..., found.lead :, :].mT @ found.coef[..., found.lead :, :])
     misfit = backend.xp.sqrt(backend.clip(found.rss - backend.squares(left_out), 0))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from anyols import _tuning
 from anyols._backend import Backend, Shape
 from anyols._data.moments import centred
-from anyols._data.source import Dense
+from anyols._data.source import Source
 from anyols._merge.digest import Digest, condensed, copied, in_tiers, is_uneven, shrunk, stacked
 from anyols._merge.gram_sum import GramSum
 
@@ -19,7 +19,7 @@ class Stream(NamedTuple):
     wait: int = 0  # chunks until a Gram matrix, which failed, is tried again
     coarse: bool = False  # whether float32 rows were summed only as finely as their own rounding
 
-    def plus_rows(self, source: Dense) -> "Stream":
+    def plus_rows(self, source: Source) -> "Stream":
         backend, n, m, stream = source.backend, source.n, source.m, self
         few = n * (m + source.k) <= _tuning.SMALL_CHUNK or n <= 2 * m
         if self.wait:
@@ -65,7 +65,7 @@ class Stream(NamedTuple):
     def _shrunk(self, backend: Backend, digest: Digest) -> Digest:
         return shrunk(backend, self.lead, digest, tiers=is_uneven(backend, digest))
 
-    def _plus_gram(self, source: Dense) -> "Stream | None":
+    def _plus_gram(self, source: Source) -> "Stream | None":
         """None if a Gram matrix would lose digits, or the values are bad."""
         backend, stream, sums = source.backend, self, self.sums
         frame, basis = (source.frame(backend.wide), None) if sums is None else (sums.frame, sums.basis)
@@ -85,7 +85,7 @@ class Stream(NamedTuple):
                     return None
                 frame, basis = source.frame(backend.wide), None
             elif not near:
-                frame = centred(backend, frame, moments)
+                frame = source.frame(backend.wide) if source.sparse else centred(backend, frame, moments)
             elif (basis := total.whitening(backend)) is None:
                 return None
             stream = stream._replace(sums=None).plus(backend, stream.parts(backend)[len(stream.digests) :])

@@ -9,11 +9,12 @@ from anyols._autodiff.tracking import Later, completed
 from anyols._backend import PYTREES, Array, Backend, Native, Shape, backend_of, on_its_gpu
 from anyols._data.records import leaves, with_batch
 from anyols._inference.variances import condition_number
+from anyols._inputs.layout import ITERATIVE
 from anyols._inputs.new_rows import read_new_rows
 from anyols._results import files, predict, storage
 from anyols._results.summary import Summary
 from anyols._solve.ridge import decided
-from anyols._solve.solution import Solution
+from anyols._solve.solution import UNKNOWN_RANK, Solution
 
 
 class Evaluation(NamedTuple):
@@ -93,7 +94,7 @@ class Fit(storage.Held):
     @on_its_gpu
     def rank(self) -> Native:
         """The rank of the design, counting the intercept, (..., [k])."""
-        found = self._ranked
+        found = self._with_rank("rank")
         rank = self._backend.xp.minimum(found.rank + self._layout.lead, found.nobs)
         return self._shaped(self._backend.cast(rank, found.rank.dtype))
 
@@ -106,12 +107,12 @@ class Fit(storage.Held):
     @property
     def estimable(self) -> Native:
         """False for slopes that the data cannot identify, (..., p, [k])."""
-        return self._shaped(self._ranked.estimable, per_row=True)
+        return self._shaped(self._with_rank("estimable").estimable, per_row=True)
 
     @property
     def condition_number(self) -> Native:
         """That of the centred, scaled columns, (..., [k]). Infinite if they are dependent."""
-        found, backend = self._ranked, self._backend
+        found, backend = self._with_rank("condition_number"), self._backend
         with backend.guard():
             return self._floats(condition_number(backend, found))
 
@@ -297,9 +298,10 @@ class Fit(storage.Held):
             return f"Fit({listed}, coef.shape={tuple(self.coef.shape)})"
         coef, intercept, r2 = map(self._backend.detach, (self.coef, self.intercept, self.r2))
         slopes = [f"{float(coef[j]):.6g}" for j in range(min(p, 6))] + [f"... {p - 6:,} more"] * (p > 6)
+        rank = "" if self._is_iterative else f", rank={int(self.rank)}"
         return (
             f"Fit(intercept={float(intercept):.6g}, coef=[{', '.join(slopes)}], "
-            f"r2={float(r2):.6g}, nobs={int(self.nobs)}, rank={int(self.rank)})"
+            f"r2={float(r2):.6g}, nobs={int(self.nobs)}{rank})"
         )
 
     @property
@@ -319,6 +321,22 @@ class Fit(storage.Held):
     @property
     def _ranked(self) -> Solution:
         return self._solution if self._solution.undecided is None else self._decided
+
+    @property
+    def _is_iterative(self) -> bool:
+        found, backend = self._solution, self._backend
+        if (
+            found.W is not None
+            or not self._layout.no_inference
+            or not backend.for_inputs([found.rank]).readable
+        ):
+            return False
+        return backend.any(found.rank == UNKNOWN_RANK)
+
+    def _with_rank(self, what: str) -> Solution:
+        if self._is_iterative:
+            raise ValueError(f"This fit has no {what}, because {ITERATIVE}")
+        return self._ranked
 
     @cached_property
     def _decided(self) -> Solution:

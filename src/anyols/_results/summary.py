@@ -342,7 +342,7 @@ class Summary(Held):
                 weight = _observation_weight(model, shared, given) if kind == "observation" else None
                 return predict.limits(new, model, _critical(model, level), weight)
 
-        new = read_new_rows(self._solution, self._layout, X, member=member, weights=own)
+        new = read_new_rows(self._solution, self._layout, X, member=member, weights=own, only_values=False)
         lower, upper, doubtful = new.applied(limits)
         self._warn(doubtful, "some predictions")
         return new.result(lower), new.result(upper)

@@ -23,6 +23,10 @@ MAX_PASSES = 12  # each gains three digits in float32 or seven in float64, and t
 MAX_STEPS = 6  # each gains a factor of κ·eps, so more would help only where no digit is to be had
 CUT = 2.0**-22  # each cut of a split product leaves about this share of the rounding
 TEXT_ROUNDING = 2e-14  # of a number that was written with 15 digits, and then used in a few operations
+PENALTY_RANGE = 1e9  # sharing a factor costs as many eps as the ratio of two penalties, which steps win back
+WEAK_PIVOT = 1e-8  # the share of a column's squares that the earlier ones leave, if it may depend on them
+CLEAR_SHARE = 1e-4  # a column with less of a dependence, or so much smaller than the others in it, needs care
+MAX_ITERATIONS = 10_000  # conjugate gradients gain a digit in about κ of them
 UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
 
 
@@ -33,11 +37,11 @@ class Tolerances(NamedTuple):
     rss: float  # and variances
 
 
-_SINGLE, _DOUBLE = Tolerances(1e-5, 1e-4), Tolerances(1e-12, 1e-10)
+SINGLE, DOUBLE = Tolerances(1e-5, 1e-4), Tolerances(1e-12, 1e-10)
 
 
 def tolerances(source: Source) -> Tolerances:
-    return _SINGLE if source.dtype == source.backend.single else _DOUBLE
+    return SINGLE if source.dtype == source.backend.single else DOUBLE
 
 
 # The Gram matrix
@@ -101,6 +105,11 @@ def round_trip_suffices(backend: Backend, factor: Factor) -> Array:
 def factor_suffices(source: Source, error: Array) -> Array:
     """Whether W·Wᵀ is accurate enough for standard errors. Then steps converge quickly too."""
     return error <= tolerances(source).rss
+
+
+def steps_converge(error: Array) -> Array:
+    """Whether two steps with an inverse of this error reach float64's tolerance."""
+    return error * error < DOUBLE.coef / 100
 
 
 def resolves_single(source: Source, rounding: Array) -> Array:
@@ -223,7 +232,7 @@ def cuts_needed(factored: Factored, inverse: Inverse, step: Step, members: Array
         return 0
     size = backend.squares((factored.factor.norms.mT * step.b)[..., source.lead :, :])
     errors = (pass_rounding(source, inverse.kappa_squared, size, step.rss, cuts) for cuts in (0, 1))
-    allowed = (_DOUBLE.coef / 10) ** 2 * size  # the spare digit is for the smaller slopes and the intercept
+    allowed = (DOUBLE.coef / 10) ** 2 * size  # the spare digit is for the smaller slopes and the intercept
     plain, once = backend.alls([~((a > allowed) & members) for a in errors])
     # Weights come in after the cut, and may favour rows that it left few bits. On few rows, a cut is cheap.
     return 0 if plain or not source.p else 1 if once and not source.weighs and source.n > 100 else 2
@@ -276,9 +285,18 @@ def step_suffices(
     return accurate | backend.xp.all(products == 0, axis=-2, keepdims=True)
 
 
+def iteration_suffices(gamma: Array, gain: Array, softest: Array) -> Array:
+    """Whether conjugate gradients have b to 1e-8. `gamma` is the gradient's squared norm, and `gain` bᵀ·G·b.
+
+    The error is at most the gradient over G's least eigenvalue. `softest` may be well above that, hence
+    the margin.
+    """
+    return gamma <= 1e-22 * softest * gain
+
+
 def fitted_error(backend: Backend, dtype: DType, kappa_squared: Array, size: Array) -> Array:
     """A generous bound on the squared error of the fitted values, where `size` is ‖b‖² + rss."""
-    floor = (_SINGLE if dtype == backend.single else _DOUBLE).coef
+    floor = (SINGLE if dtype == backend.single else DOUBLE).coef
     return ((10 * floor) ** 2 + (4 * rounding(backend, dtype)) ** 2 * kappa_squared) * size
 
 

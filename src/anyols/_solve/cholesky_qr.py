@@ -37,7 +37,7 @@ def factorize(factored: Factored, coarse_will_do: Callable[[Factored], bool] = l
             break
         if basis is not None and basis is guess:  # the pilot's sample was not like the rest
             basis = None
-        elif basis is None and remaining >= bounds.MAX_PASSES - 3 and not _shifts_are_near(factored):
+        elif basis is None and remaining >= bounds.MAX_PASSES - 3 and not shifts_are_near(factored):
             frame = centred(backend, frame, moments)
         elif frame.dtype != backend.wide:
             frame = frame.replace(dtype=backend.wide)
@@ -128,7 +128,7 @@ def in_range(factored: Factored, squares: Array) -> Source:
     )
 
 
-def _shifts_are_near(factored: Factored) -> bool:
+def shifts_are_near(factored: Factored) -> bool:
     source, G = factored.source, factored.moments.gram
     return not source.lead or source.backend.all(
         bounds.shift_is_near(G[..., :1, 1:], source.backend.diagonal(G)[..., 1:], G[..., :1, :1])

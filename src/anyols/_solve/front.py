@@ -7,17 +7,20 @@ from anyols._backend import Array
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factor, Factored, cholesky
 from anyols._solve.solution import Solution, failures
-from anyols._solve.step import Inverse, conclusion, from_guess, on_slopes, take_step
+from anyols._solve.step import Inverse, conclusion, from_guess, least, on_slopes, take_step
 from anyols._solve.tangent import tangent_of
 
 
 def front(factored: Factored, ridge: Array | None, tangent: bool = False, twice: bool = False) -> Solution:
-    """`failed` marks the rest. `ridge` is None or (..., 1, 1). `twice` adds a second step, with its pass."""
+    """`failed` marks the rest. `ridge` is as for `solve`. `twice` adds a second step, with its pass."""
     source, frame, moments, factor, basis = factored
     backend = source.backend
-    damping = None if ridge is None else on_slopes(source, backend.xp.sqrt(ridge))
-    plain = Inverse.of(backend, factor, basis is None)
-    inverse = plain if damping is None else Inverse.of(backend, _penalised(factored, damping), basis is None)
+    inverse = plain = Inverse.of(backend, factor, basis is None)
+    damping = None
+    if ridge is not None:
+        damping = on_slopes(source, root := backend.xp.sqrt(ridge))
+        inverse = Inverse.of(backend, _penalised(factored, least(backend, damping)), basis is None)
+        inverse = inverse.for_each_target(backend, source.lead, root)
     step = take_step(backend, frame, moments, inverse, damping)
     if twice:
         frame = from_guess(source, frame, moments, step.b)

@@ -13,6 +13,7 @@ from anyols._data.source import Source
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factor, Factored, factor_pass
 from anyols._solve.cholesky_qr import factorize, weakest_last
+from anyols._solve.deflation import deflated
 from anyols._solve.step import Inverse, take_step
 
 
@@ -24,6 +25,8 @@ class Plan(NamedTuple):
 
 def plan(source: Source) -> Plan:
     backend, n, m = source.backend, source.n, source.m
+    if source.sparse:  # a sample would cost more than a pass
+        return Plan(source.frame(backend.wide))
     k = source.k if backend.waits or source.k < m else m  # more add as much to a second step as to the first
     dtype = backend.product_type(source.dtype, n * m * (m + k))
     if (
@@ -54,6 +57,8 @@ def plan(source: Source) -> Plan:
     if trusted and any(suits):
         return Plan(list(choices)[suits.index(True)])
 
+    if deflated(pilot) is not None:
+        return Plan(pilot.frame)
     pilot = factorize(pilot)
     if pilot.source is not sample or not backend.all(pilot.moments.nobs > 2 * m):
         return Plan(source.frame(dtype))

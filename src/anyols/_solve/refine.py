@@ -6,18 +6,22 @@ Each further step is one cheap pass over the residuals. These are the corrected 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from anyols._backend import Array
 from anyols._data.block import Block
 from anyols._data.source import Source
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factored, factor_pass
 from anyols._solve.cholesky_qr import factorize, factorize_wide
+from anyols._solve.deflation import Deflation, deflated, may_deflate
 from anyols._solve.inverse import explicit, identified_space, invert, ridge_settles, ridge_space
 from anyols._solve.least_norm import RowSpace
 from anyols._solve.pilot import plan
 from anyols._solve.solution import Solution
 from anyols._solve.split import about_zero, split_moments
-from anyols._solve.step import conclusion, from_guess, on_slopes, take_step
+from anyols._solve.step import Inverse, conclusion, from_guess, least, on_slopes, take_step
 from anyols._solve.tangent import tangent_of
 from anyols._solve.units import in_user_units, units_of
 
@@ -25,6 +29,13 @@ from anyols._solve.units import in_user_units, units_of
 def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored | None = None) -> Solution:
     """`first` is the front path's pass, if there was one. `failed` marks what ran out of passes or steps."""
     backend, xp = source.backend, source.backend.xp
+    if source.n >= source.m:
+        first = first or factor_pass(source, *plan(source)[:2])
+        if first.frame.dtype != backend.wide and may_deflate(first):
+            first = factor_pass(source, first.frame.replace(dtype=backend.wide))
+        if (deflation := deflated(first)) and (found := _with_deflation(deflation, ridge, tangent)):
+            return found
+
     factored = _factorize(source, ridge, first)
     noise = factored.noise()
     identified = identified_space(factored, noise)
@@ -35,20 +46,39 @@ def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored 
         noise = xp.maximum(factored.noise() * xp.sqrt(lightness), floor)
         identified = identified_space(factored, noise)
 
-    source, frame, moments, factor, _ = factored
+    source = factored.source
     damping = None if ridge is None else _damping(source, ridge)
-    space = (
-        identified if identified is None or damping is None else ridge_space(factored, identified, damping)
-    )
-    inverse = invert(factored, space, damping)
+    lightest, space = None if damping is None else least(backend, damping), identified
+    if identified is not None and lightest is not None:
+        space = ridge_space(factored, identified, lightest)
+    inverse = invert(factored, space, lightest)
+    found, last_digits = _stepped(factored, inverse, damping, space is None or space.rank == source.p)
+    if identified:
+        found.rank, found.estimable = identified.rank, identified.estimable
+        has_variance = found.W is not None or backend.any(found.rank + source.lead < found.nobs)
+        if ridge is None and inverse.Q is not None and has_variance:
+            found.W, found.span = explicit(factored, inverse, inverse.Q, noise)
+    if tangent:
+        found.tangent = tangent_of(
+            factored, inverse, found.rank if space is None else space.rank, space, ridge
+        )
+    return in_user_units(source, last_digits(found))
+
+
+def _stepped(
+    factored: Factored, inverse: Inverse, damping: Array | None, whole: Array | bool
+) -> tuple[Solution, Callable[[Solution], Solution]]:
+    """The solution as if at full rank, and what to do to it last. `whole` says whose b may lie anywhere."""
+    source, frame, moments, factor, _ = factored
+    backend, inverse = source.backend, inverse.for_each_target(source.backend, source.lead, damping)
     if damping is not None:
         units = units_of(source)
         damping = damping * on_slopes(source, backend.full((1, 1), 1.0) if units is None else units.x.mT)
-    if frame.coef is not None and space is not None:  # the guess may lie outside it
+    if frame.coef is not None and whole is not True:  # the guess may lie outside its space
         frame = frame.replace(coef=None)
         moments = source.moments(frame, gram=False)
 
-    cuts, norms, whole = 0, factor.norms[..., source.lead :], space is None or space.rank == source.p
+    cuts, norms = 0, factor.norms[..., source.lead :]
     for remaining in reversed(range(bounds.MAX_STEPS)):
         step = take_step(backend, frame, moments, inverse, damping)
         needed = bounds.cuts_needed(factored, inverse, step, whole)
@@ -62,20 +92,26 @@ def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored 
 
     found = conclusion(source, frame, moments, step, factor.W if source.n >= source.m else None)
     found.failed = None if done else ~bounds.step_suffices(factored, moments, inverse, step, 0)
-    found.escalated = backend.full((1, 1), True, xp.bool)
-    if identified:
-        found.rank, found.estimable = identified.rank, identified.estimable
-        has_variance = found.W is not None or backend.any(found.rank + source.lead < found.nobs)
-        if ridge is None and inverse.Q is not None and has_variance:
-            found.W, found.span = explicit(factored, inverse, inverse.Q, noise)
-    if tangent:
-        found.tangent = tangent_of(
-            factored, inverse, found.rank if space is None else space.rank, space, ridge
-        )
-    if cuts and source.lead and frame.coef is not None:
-        squares = backend.join(norms * norms, moments.y_squares, axis=-1)
-        found = about_zero(source, found, frame.coef, step.change, squares)
-    return in_user_units(source, found)
+    found.escalated = backend.full((1, 1), True, backend.xp.bool)
+    if not (cuts and source.lead) or frame.coef is None:
+        return found, lambda found: found
+    squares = backend.join(norms * norms, moments.y_squares, axis=-1)
+    return found, partial(about_zero, source, start=frame.coef, change=step.change, squares=squares)
+
+
+def _with_deflation(deflation: Deflation, ridge: Array | None, tangent: bool) -> Solution | None:
+    source = deflation.factored.source
+    damping = None if ridge is None else _damping(source, ridge)
+    inverse = deflation.inverse if damping is None else deflation.penalised(least(source.backend, damping))
+    if inverse is None:
+        return None
+    return _stepped(deflation.factored, inverse, damping, False)[0].replace(
+        rank=deflation.rank,
+        estimable=deflation.estimable,
+        W=deflation.inverse.W,
+        span=deflation.span() if ridge is None else None,
+        tangent=deflation.tangent(inverse) if tangent else None,
+    )
 
 
 def _factorize(source: Source, ridge: Array | None, first: Factored | None = None) -> Factored:

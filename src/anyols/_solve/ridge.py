@@ -12,17 +12,20 @@ from anyols._solve.cholesky import Factored, cholesky
 from anyols._solve.cholesky_qr import any_factor
 from anyols._solve.inverse import identified_space
 from anyols._solve.solution import Solution, Undecided, failures
-from anyols._solve.step import Inverse, conclusion, on_slopes, take_step
+from anyols._solve.step import Inverse, conclusion, least, on_slopes, take_step
 from anyols._solve.tangent import tangent_of
 
 
 def ridge_front(source: Source, ridge: Array, frame: Frame, tangent: bool) -> Solution:
     backend, xp, frame = source.backend, source.backend.xp, frame.replace(dtype=source.backend.wide)
-    moments, damping = source.moments(frame, gram=True), on_slopes(source, xp.sqrt(ridge))
+    moments, damping = source.moments(frame, gram=True), on_slopes(source, root := xp.sqrt(ridge))
     G, squares = moments.gram, backend.diagonal(moments.gram)
-    factor = cholesky(backend, G + backend.eye(source.m) * (damping * damping), backend.wide, None, source.n)
+    factor = cholesky(
+        backend, G + backend.eye(source.m) * least(backend, damping) ** 2, backend.wide, None, source.n
+    )
+    inverse = Inverse.of(backend, factor, True).for_each_target(backend, source.lead, root)
     factored = Factored(source, frame, moments, factor.replace(norms=xp.sqrt(squares)))
-    step = take_step(backend, frame, moments, inverse := Inverse.of(backend, factor, True), damping)
+    step = take_step(backend, frame, moments, inverse, damping)
 
     found = conclusion(source, frame, moments, step, None)
     found.undecided = Undecided(G, factored.noise())

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from typing import Any
 
 from anyols._backend import Array, Backend
-from anyols._data.records import Record, axes, each, nested
+from anyols._data.records import Field, Record, axes, each, nested
+
+UNKNOWN_RANK = -1  # after an iterative solve
 
 
 class Sandwich(Record):
@@ -80,6 +83,22 @@ def failures(backend: Backend, *tests: Array) -> Array | None:
     return ~reduce(
         backend.xp.logical_and, (test for test in tests if isinstance(test, bool) or test.shape[-1:] != (0,))
     )
+
+
+def with_targets(backend: Backend, found: Solution, chosen: Array, other: Solution) -> Solution:
+    """The `chosen` targets, (..., 1, k), from another solution for the same rows."""
+    move = backend.widened(found.x_shift) - backend.widened(other.x_shift)
+    pair = [found, reshifted(backend, other, move, backend.full((1, 1), 0.0))]
+    if (found.misfit is None) != (other.misfit is None):
+        pair = [a.replace(misfit=backend.xp.sqrt(a.rss)) if a.misfit is None else a for a in pair]
+
+    def merged(field: Field, arrays: list[Any]) -> Any:
+        if field.columns != "k":
+            return arrays[0]
+        first, second = (False if a is None else a for a in arrays)  # only `failed` can be absent
+        return backend.xp.where(chosen, second, first)
+
+    return Solution.combine(pair, merged).replace(undecided=found.undecided)
 
 
 def for_single(backend: Backend, found: Solution) -> Solution:

@@ -10,25 +10,69 @@ from typing import Any
 from anyols import _tuning
 from anyols._backend import Array
 from anyols._data.pieces import at_places, in_pieces
-from anyols._data.records import filled
+from anyols._data.records import each, filled, joined, with_batch
 from anyols._data.source import Source
+from anyols._data.sparse import Sparse, is_iterative
+from anyols._solve import bounds
 from anyols._solve.cholesky import Factored, factor_pass
 from anyols._solve.front import front
+from anyols._solve.iterative import iterated
 from anyols._solve.pilot import plan
 from anyols._solve.refine import refined
 from anyols._solve.ridge import ridge_front
-from anyols._solve.solution import Solution
+from anyols._solve.solution import Solution, with_targets
+from anyols._solve.step import least
 from anyols._solve.wide import wide_front
 
 
 def solve(source: Source, ridge: Array | None = None, tangent: bool = False, defer: bool = False) -> Solution:
-    """Fit every member and target. `ridge` is None or (..., 1, 1). Raises BadValues for those.
+    """Fit every member and target. `ridge` is None, (..., 1, 1) or (..., 1, k). Raises BadValues for those.
 
     Where values cannot be read there is only the front path, and `failed` marks the rest. With `defer`,
     a ridge fit may leave its rank `undecided`.
     """
+    if source.sparse and source.n and 0 not in source.batch:
+        return _one_by_one(source, ridge, tangent)
+    return _by_penalty(source, ridge, tangent, defer)
+
+
+def _one_by_one(source: Source, ridge: Array | None, tangent: bool) -> Solution:
+    """Members that share a sparse X take turns, since its products know no batch."""
+    backend, batch = source.backend, source.batch
+    if not batch:
+        if is_iterative(source):
+            return iterated(Sparse(source), ridge)
+        return _by_penalty(Sparse(source) if source.n >= source.m else source, ridge, tangent, False)
+
+    def of_member(i: int) -> Solution:
+        def cut(a: Array) -> Array:
+            return a[i % a.shape[0], ...]
+
+        found = _one_by_one(source.members(batch[1:], cut), each(cut, ridge), tangent)
+        return with_batch(backend, found, (1, *batch[1:]))
+
+    return joined(backend, [of_member(i) for i in range(batch[0])], [1] * batch[0], 0)
+
+
+def _by_penalty(source: Source, ridge: Array | None, tangent: bool, defer: bool) -> Solution:
+    if ridge is None or ridge.shape[-1] == 1:
+        return _solved(source, ridge, tangent, defer)
+    # One factor serves the targets whose penalties are within a range. Mostly that is all of them.
+    backend, xp, found = source.backend, source.backend.xp, None
+    waiting = xp.ones_like(ridge, dtype=xp.bool)
+    while found is None or backend.any(waiting):
+        lightest = least(backend, xp.where(waiting, ridge, xp.max(ridge)))
+        now = waiting & (ridge <= bounds.PENALTY_RANGE * lightest)
+        part = _solved(source, xp.where(now, ridge, lightest), tangent, defer)
+        found, waiting = part if found is None else with_targets(backend, found, now, part), waiting & ~now
+    return found
+
+
+def _solved(source: Source, ridge: Array | None, tangent: bool, defer: bool) -> Solution:
     if source.n == 0:
         source = source.with_one_idle_row()
+    if source.sparse and source.n >= source.m:  # its columns are mostly dependent, and its passes cheap
+        return refined(source, ridge, tangent)
     if not has_front(source, ridge):
         return in_pieces(partial(refined, tangent=tangent), source, ridge)
     found = in_pieces(partial(_attempt, source, tangent, defer), source, ridge)

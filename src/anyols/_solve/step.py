@@ -20,6 +20,7 @@ class Inverse(NamedTuple):
     kappa_squared: Array  # (1, 1): its norm, for columns of unit norm
     direct: bool  # whether W comes straight from Cholesky's factor of G + λI
     Q: Array | None = None  # None for the identity
+    shrink: Array | None = None  # (r, k): where the targets' λ differ, a factor for each column of W squared
 
     @staticmethod
     def of(backend: Backend, factor: Factor, direct: bool) -> "Inverse":
@@ -29,6 +30,29 @@ class Inverse(NamedTuple):
         return Inverse(
             factor.W, factor.error + bounds.basis_error(backend, kappa_squared), kappa_squared, False
         )
+
+    def for_each_target(self, backend: Backend, lead: int, damping: Array | None) -> "Inverse":
+        """From the inverse for the least of the √λ in `damping`, (1, k), those for all.
+
+        Rotate W so that each column adds s² to the slopes' norm on its own. A further penalty δ then
+        shrinks it by 1 / (1 + δ·s²).
+        """
+        if damping is None or damping.shape[-1] == 1:
+            return self
+        xp, largest = backend.xp, backend.xp.max(damping, axis=-1, keepdims=True)
+        B, relative = self.W[..., lead:, :] * largest, damping / xp.where(largest > 0, largest, 1.0)
+        gram = B.mT @ B
+        s2, V = backend.decomposed("eigh", xp.where(xp.isfinite(gram), gram, 0.0))
+        further = relative * relative - least(backend, relative) ** 2
+        size = xp.where(xp.all(xp.isfinite(gram), axis=(-2, -1), keepdims=True), s2[..., None, -1:], math.inf)
+        error = self.error + bounds.rounding(backend, backend.wide) * size
+        shrink = 1 / (1 + backend.clip(s2[..., None], 0) * further)
+        return Inverse(self.W @ V, error, self.kappa_squared, False, self.Q, shrink)
+
+
+def least(backend: Backend, penalties: Array) -> Array:
+    """Among the targets."""
+    return penalties if penalties.shape[-1] == 1 else backend.xp.min(penalties, axis=-1, keepdims=True)
 
 
 class Step(NamedTuple):
@@ -50,7 +74,10 @@ def take_step(
         lead = W.shape[-1] - Q.shape[-1]
         gradient = backend.join(gradient[..., :lead, :], Q.mT @ gradient[..., lead:, :], axis=-2)
     whitened = backend.times(W.mT, gradient)
-    change, fall = backend.times(W, whitened), backend.squares(whitened)
+    if inverse.shrink is None:
+        change, fall = backend.times(W, whitened), backend.squares(whitened)
+    else:
+        change, fall = W @ (whitened * inverse.shrink), backend.squares(whitened * inverse.shrink**0.5)
     if Q is not None:
         change = backend.join(change[..., :lead, :], Q @ change[..., lead:, :], axis=-2)
     b, rss = change if start is None else start + change, moments.squares - fall
@@ -69,10 +96,10 @@ def from_guess(source: Source, frame: Frame, moments: Moments, b: Array) -> Fram
 
 
 def on_slopes(source: Source, value: Array, intercept: float = 0.0) -> Array:
-    """A column (m, 1) with `value`, which is (1, 1) or (p, 1), for the slopes."""
-    backend = source.backend
-    slopes = backend.xp.broadcast_to(backend.widened(value), (*value.shape[:-2], source.p, 1))
-    return backend.join(backend.full((source.lead, 1), intercept), slopes, axis=-2)
+    """m rows, with `value`, which has 1 or p, for the slopes."""
+    backend, columns = source.backend, value.shape[-1]
+    slopes = backend.xp.broadcast_to(backend.widened(value), (*value.shape[:-2], source.p, columns))
+    return backend.join(backend.full((source.lead, columns), intercept), slopes, axis=-2)
 
 
 def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Array | None) -> Solution:

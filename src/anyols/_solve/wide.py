@@ -2,109 +2,154 @@
 
 Let M be the centred rows, and M·Mᵀ = RᵀR. Then Q = Mᵀ·R⁻¹ is an orthonormal basis of the row space, and
 M·Q = Rᵀ. So the slopes are Q·z with (R·Rᵀ + λI)·z = R·y, and Q need never be formed. That is accurate when
-the rows are well-conditioned. Anything else, bad values included, is marked as failed,
-except on a CPU for rows that are exactly dependent.
+the rows are well-conditioned. Anything else, bad values included, is marked as failed.
+
+R is Cholesky's factor, or else comes from a `Spectrum`, which serves dependent rows and many penalties.
 """
 
 import math
 
-from anyols._backend import Array, Backend, DType
+from anyols._backend import Array, DType
 from anyols._data.moments import mean_frame
 from anyols._data.source import Source
 from anyols._solve import bounds
 from anyols._solve.centring import Centring
 from anyols._solve.cholesky import Factor, cholesky, lifted_cholesky
-from anyols._solve.dependent_rows import Spectrum
 from anyols._solve.solution import Solution, Tangent, failures
+from anyols._solve.spectrum import Spectrum
 from anyols._solve.tangent import backward_flags
 
 
 def wide_front(source: Source, ridge: Array | None, tangent: bool, dtype: DType) -> Solution:
     """With the products of X in `dtype`."""
-    backend, xp, lead, p = source.backend, source.backend.xp, source.lead, source.p
-    block = source.block()
-    frame, sqrt_w = mean_frame(block, dtype), block.sqrt_w()
-    panel, (weight, nobs, log_weight) = block.panel(frame, sqrt_w), block.totals(sqrt_w)
-    X, y, unit_ones = panel.X, backend.widened(panel.y), backend.widened(panel.ones) / xp.sqrt(weight)
-    centre = Centring(backend, unit_ones)  # M = centre.down(X)
-    kernel, targets = backend.cross(columns := X.mT, columns), centre.down(y)
-    gram = centre.down(centre.down(kernel).mT)
-    squares, tss, y_squares = backend.diagonal(gram), backend.squares(targets), backend.squares(y)
-    factor = (cholesky if block.used is None else lifted_cholesky)(backend, gram, dtype)
-    W, norms, spectrum = xp.where(squares > 0, factor.W, 0.0), xp.sqrt(backend.squares(X)), None
-    if not (backend.waits or backend.all(factor.error < 0.01)):
-        factor = (spectrum := Spectrum.of(backend, gram, dtype)).factor(backend, dtype)
-        W = factor.W
+    backend, rows = source.backend, WideRows(source, dtype)
+    if ridge is None or ridge.shape[-1] == 1:
+        factor = (cholesky if rows.used is None else lifted_cholesky)(backend, rows.gram, dtype)
+        if backend.waits or backend.all(factor.error < 0.01):
+            return rows.by_cholesky(factor, ridge, tangent)
+    return rows.by_spectrum(Spectrum.of(backend, rows.gram, dtype), ridge, tangent)
 
-    S = S0 = backend.eye(W.shape[-1]) / xp.sqrt(spectrum.mu) if spectrum else W.mT
-    z, error = W.mT @ targets, factor.error
-    if ridge is not None:
-        damped = cholesky(backend, factor.R @ factor.R.mT + ridge * backend.eye(gram.shape[-1]), backend.wide)
-        S, error = damped.W, xp.maximum(error, damped.error)
-        z = S @ (S.mT @ (factor.R @ targets))
-    dual = W @ z  # the slopes are Mᵀ·dual, and the residuals λ·dual
-    rss = xp.zeros_like(tss) if ridge is None else backend.squares(ridge * dual)
-    if spectrum:
-        rss = rss + backend.squares(spectrum.null.mT @ targets)
-    by_row = centre.up(dual)
-    level = unit_ones.mT @ (y - kernel @ by_row) / xp.sqrt(weight)
-    b = backend.join(level, backend.widened(X.mT @ backend.cast(by_row, dtype)), axis=-2)
-    rank = xp.sum(backend.cast(backend.squares(W) > 0, backend.integer), axis=-1, keepdims=True)
-    estimable = backend.full((p, 1), False, xp.bool)
-    found = Solution(
-        b, frame.x_shift, frame.y_shift, rss, 1 - rss / tss, weight, nobs, log_weight, rank, estimable
-    )
 
-    # Centring must not have cancelled a row or a target down to its rounding errors.
-    rows = bounds.in_range(backend, squares, p, dtype) & (4 * squares > backend.diagonal(kernel)[..., lead:])
-    if block.used is not None:
-        unused = ~block.used[..., lead:, :].mT & (squares == 0)
-        rows = (rows | unused) & bounds.in_range(backend, weight, source.n, dtype)
-    sound = bounds.in_range(backend, tss, source.n, dtype)
-    if lead:
-        sound = sound & bounds.shift_is_near(unit_ones.mT @ y, y_squares, 1.0)
-    noise = bounds.storage_noise(source, frame.x_shift, weight, norms)
-    sufficed = (
-        xp.all(rows, axis=-1, keepdims=True)
-        & bounds.rows_surely_independent(backend, W, noise)
-        & bounds.first_step_suffices(source, error)
-    )
+class WideRows:
+    """All the rows in memory, with M = centre.down(X) and gram = M·Mᵀ."""
 
-    if spectrum:
-        aside = xp.sqrt(backend.squares(backend.cast(centre.up(spectrum.null).mT, dtype) @ X))
-        least = noise if ridge is None else bounds.arithmetic_noise(source, norms)
-        sufficed = sufficed & bounds.rows_are_noise(backend, aside, least, source.n)
-        # The null vectors are off by `error`, which rss may not bear.
-        sound = sound & (
-            (error * error * tss < bounds.tolerances(source).rss ** 2 * rss) | (rank + lead == nobs)
+    def __init__(self, source: Source, dtype: DType) -> None:
+        backend, xp, block = source.backend, source.backend.xp, source.block()
+        self.source, self.backend, self.dtype, self.used = source, backend, dtype, block.used
+        self.frame, sqrt_w = mean_frame(block, dtype), block.sqrt_w()
+        self.panel, self.totals = block.panel(self.frame, sqrt_w), block.totals(sqrt_w)
+        self.X, self.y, self.weight = self.panel.X, backend.widened(self.panel.y), self.totals[0]
+        self.centre = Centring(backend, backend.widened(self.panel.ones) / xp.sqrt(self.weight))
+        self.kernel, self.targets = backend.cross(columns := self.X.mT, columns), self.centre.down(self.y)
+        self.gram = self.centre.down(self.centre.down(self.kernel).mT)
+        self.squares, self.norms = backend.diagonal(self.gram), xp.sqrt(backend.squares(self.X))
+        self.tss, self.y_squares = backend.squares(self.targets), backend.squares(self.y)
+        self.noise = bounds.storage_noise(source, self.frame.x_shift, self.weight, self.norms)
+
+    def by_cholesky(self, factor: Factor, ridge: Array | None, tangent: bool) -> Solution:
+        backend, xp, R = self.backend, self.backend.xp, factor.R
+        W = xp.where(self.squares > 0, factor.W, 0.0)
+        S, z, error = W.mT, W.mT @ self.targets, factor.error
+        if ridge is not None:
+            damped = cholesky(backend, R @ R.mT + ridge * backend.eye(R.shape[-1]), backend.wide)
+            S, error = damped.W, xp.maximum(error, damped.error)
+            z = S @ (S.mT @ (R @ self.targets))
+        sufficed = bounds.first_step_suffices(self.source, error)
+        short = self._rows_of_Q_are_short(factor.loss)
+        return self._solution(
+            W, factor.error, W @ z, ridge, 0.0, sufficed, short, (S, W.mT) if tangent else None
         )
-        if ridge is None and backend.any(sufficed):
-            norms_of_A = backend.join(xp.sqrt(weight)[..., :lead], norms, axis=-1)
-            slack = bounds.uncertainty(source, frame.x_shift, weight, norms_of_A, noise + aside, error)
-            found.W, found.span = spectrum.explicit(panel, centre, weight, slack)
-            found.escalated = sufficed
 
-    # No slope is estimable if every row of Q is shorter than 1.
-    short = _rows_of_Q_are_short(backend, gram, factor, norms)
-    if tangent or not short:
-        Q = (backend.cast(centre.up(W), dtype).mT @ X).mT
+    def by_spectrum(self, spectrum: Spectrum, ridge: Array | None, tangent: bool) -> Solution:
+        source, backend, xp, (U, mu, null, error) = self.source, self.backend, self.backend.xp, spectrum
+        damped = mu if ridge is None else mu + ridge.mT  # one row for each target, or one for all
+        W, dual = U / xp.sqrt(mu), U @ ((U.mT @ self.targets) / damped.mT)
+        rss = backend.squares(null.mT @ self.targets)
+        aside = xp.sqrt(backend.squares(backend.cast(self.centre.up(null).mT, self.dtype) @ self.X))
+        least = xp.min(mu, axis=-1, keepdims=True)
+        sufficed = (
+            bounds.factor_suffices(source, error)
+            & bounds.first_step_suffices(source, error if ridge is None else error * least / (least + ridge))
+            & bounds.rows_are_noise(
+                backend,
+                aside,
+                self.noise if ridge is None else bounds.arithmetic_noise(source, self.norms),
+                source.n,
+            )
+        )
+        short = backend.evidently(self.norms * self.norms < 0.9 * least)
+        S = tuple(backend.eye(U.shape[-1]) / xp.sqrt(a) for a in (damped, mu)) if tangent else None
+        found = self._solution(W, error, dual, ridge, rss, sufficed, short, S)
+
+        # The null vectors are off by `error`, which rss may not bear.
+        exact = found.rank + source.lead == found.nobs
+        loose = ~exact & ~(error * error * self.tss <= bounds.tolerances(source).rss ** 2 * found.rss)
+        found.failed = loose if found.failed is None else loose | found.failed
+        if ridge is None and not backend.all(found.failed):
+            norms = backend.join(xp.sqrt(self.weight)[..., : source.lead], self.norms, axis=-1)
+            slack = bounds.uncertainty(source, found.x_shift, self.weight, norms, self.noise + aside, error)
+            found.W, found.span = spectrum.explicit(self.panel, self.centre, self.weight, slack)
+            found.escalated = backend.full((1, 1), True, xp.bool)
+        return found
+
+    def is_sound(self) -> Array:
+        """For each target: whether all is in range, and centring cancelled nothing down to its rounding."""
+        backend, xp, source, dtype = self.backend, self.backend.xp, self.source, self.dtype
+        rows = bounds.in_range(backend, self.squares, source.p, dtype)
+        rows = rows & (4 * self.squares > backend.diagonal(self.kernel)[..., source.lead :])
+        if self.used is not None:
+            unused = ~self.used[..., source.lead :, :].mT & (self.squares == 0)
+            rows = (rows | unused) & bounds.in_range(backend, self.weight, source.n, dtype)
+        targets = bounds.in_range(backend, self.tss, source.n, dtype)
+        if source.lead:
+            targets = targets & bounds.shift_is_near(self.centre.v.mT @ self.y, self.y_squares, 1.0)
+        return xp.all(rows, axis=-1, keepdims=True) & (targets | xp.all(self.y == 0, axis=-2, keepdims=True))
+
+    def _solution(
+        self,
+        W: Array,
+        error: Array,
+        dual: Array,
+        ridge: Array | None,
+        rss: Array | float,
+        sufficed: Array,
+        short: bool,
+        S: tuple[Array, ...] | None,
+    ) -> Solution:
+        """The slopes are Mᵀ·dual, and λ·dual adds to the residuals. `S` is for a tangent."""
+        source, backend, xp, frame, X = self.source, self.backend, self.backend.xp, self.frame, self.X
+        ones, by_row = self.centre.v.mT / xp.sqrt(self.weight), self.centre.up(dual)
+        slopes = backend.widened(X.mT @ backend.cast(by_row, self.dtype))
+        b = backend.join(ones @ (self.y - self.kernel @ by_row), slopes, axis=-2)
+        rss = rss + (xp.zeros_like(self.tss) if ridge is None else backend.squares(ridge * dual))
+        rank, estimable = (
+            backend.count(backend.squares(W).mT > 0),
+            backend.full((source.p, 1), False, xp.bool),
+        )
+        found = Solution(
+            b, frame.x_shift, frame.y_shift, rss, 1 - rss / self.tss, *self.totals, rank, estimable
+        )
+
+        # No slope is estimable if every row of Q is shorter than 1.
+        if S or not short:
+            Q = (backend.cast(self.centre.up(W), self.dtype).mT @ X).mT
         if not short:
-            sufficed = sufficed & xp.all(backend.squares(Q.mT) < 1 - 4 * factor.error, axis=-1, keepdims=True)
-    if tangent:
-        x_sums = backend.widened(backend.cast(unit_ones.mT, dtype) @ X) if lead else xp.zeros_like(norms)
-        flags = backward_flags(backend, frame.x_shift, norms, y_squares, weight)
-        found.tangent = Tangent(backend.cast(Q, source.dtype), S, S0, rank, x_sums / xp.sqrt(weight), *flags)
-    found.failed = failures(backend, sufficed, sound | xp.all(y == 0, axis=-2, keepdims=True))
-    return found
+            sufficed = sufficed & xp.all(backend.squares(Q.mT) < 1 - 4 * error, axis=-1, keepdims=True)
+        if S:
+            x_mean = backend.widened(backend.cast(ones, self.dtype) @ X) if source.lead else 0 * self.norms
+            flags = backward_flags(backend, frame.x_shift, self.norms, self.y_squares, self.weight)
+            found.tangent = Tangent(backend.cast(Q, source.dtype), S[0], S[1], rank, x_mean, *flags)
+        independent = bounds.rows_surely_independent(backend, W, self.noise)
+        found.failed = failures(backend, independent, sufficed, self.is_sound())
+        return found
 
-
-def _rows_of_Q_are_short(backend: Backend, gram: Array, factor: Factor, norms: Array) -> bool:
-    """Whether every column's squared norm is evidently under M·Mᵀ's least eigenvalue. That spares Q."""
-    xp, squares, size = backend.xp, backend.diagonal(gram), gram.shape[-1]
-    largest = xp.max(norms * norms, axis=-1, keepdims=True) / 0.9
-    smallest = xp.min(xp.where(squares > 0, squares, math.inf), axis=-1, keepdims=True)
-    if backend.evidently(largest * factor.loss < smallest):
-        return True
-    if size <= 128 or backend.waits:
-        return False
-    return backend.all(backend.diagonal(backend.cholesky(gram - largest * backend.eye(size))) > 0)
+    def _rows_of_Q_are_short(self, loss: Array) -> bool:
+        """Whether every column's squared norm is evidently under M·Mᵀ's least eigenvalue. That spares Q."""
+        backend, xp, size = self.backend, self.backend.xp, self.gram.shape[-1]
+        largest = xp.max(self.norms * self.norms, axis=-1, keepdims=True) / 0.9
+        smallest = xp.min(xp.where(self.squares > 0, self.squares, math.inf), axis=-1, keepdims=True)
+        if backend.evidently(largest * loss < smallest):
+            return True
+        if size <= 128 or backend.waits:
+            return False
+        return backend.all(backend.diagonal(backend.cholesky(self.gram - largest * backend.eye(size))) > 0)

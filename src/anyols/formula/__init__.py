@@ -39,6 +39,7 @@ def fit(
     weights: Any = None,
     counts: Any = None,
     ridge: Any = 0.0,
+    nonnegative: bool = False,
     cov: str | Cluster | HAC = "classical",
     missing: Literal["raise", "drop"] = "raise",
     compute_on: str | None = None,
@@ -60,8 +61,10 @@ def fit(
         Precision weights, or the name of their column. Booleans are a mask.
     counts : str or array, optional
         How many times each row occurs, or the name of that column.
-    ridge : float, default 0
+    ridge : float, or one for each target, default 0
         Adds ``ridge * sum(coef**2)`` to the sum of squares.
+    nonnegative : bool, default False
+        Whether to hold the slopes to at least 0.
     cov : str, Cluster or HAC, default "classical"
         The covariance for `Fit.summary`, as in `anyols.fit`. A `Cluster` also takes column names.
     missing : {"raise", "drop"}, default "raise"
@@ -116,6 +119,7 @@ def fit(
         weights=weights,
         counts=counts,
         ridge=ridge,
+        nonnegative=nonnegative,
         cov=cov,
         missing=missing,
         compute_on=compute_on,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyols._errors import needs
+from anyols.formula._sparse import SparseColumn, matrix_of
 from anyols.formula._table import Mask, is_long
 
 with needs("formula"):
@@ -46,10 +47,12 @@ class Outcome:
             )
 
     def predictors(self, names: Sequence[str]) -> Any:
-        """A dataframe with every row in its place, and NaN in those that have no values."""
+        """A dataframe or a sparse matrix with every row in its place, and NaN in those that have no values."""
         columns = [column for _, part in self.parts for column in part]
-        if any(map(is_long, columns)):
+        if any(is_long(column) for column in columns if not isinstance(column, SparseColumn)):
             return pd.DataFrame({name: self.column(j) for j, name in enumerate(names)}, copy=False)
+        if any(isinstance(column, SparseColumn) for column in columns):
+            return matrix_of(self.parts, names, len(self.complete))
         narrow = columns and all(column.dtype.kind == "f" and column.itemsize <= 4 for column in columns)
         if len(columns) == len(names) == 1 and columns[0].dtype in (np.float32, np.float64):
             return pd.DataFrame({names[0]: self.column(0)}, copy=False)
@@ -61,7 +64,7 @@ class Outcome:
 
     def column(self, place: int) -> Any:
         """One column for all the rows. Integers and booleans with gaps are nullable, so none is rounded."""
-        pieces, length = [part[place] for _, part in self.parts], len(self.complete)
+        pieces, length = [np.asarray(part[place]) for _, part in self.parts], len(self.complete)
         if len(pieces) == 1 and len(pieces[0]) == length:
             return pieces[0]
         dtype = np.result_type(np.uint8, *pieces) if pieces else np.dtype(float)
@@ -71,7 +74,7 @@ class Outcome:
         return pd.arrays.IntegerArray(self._write(place, np.empty(length, dtype), 0), gaps)
 
     def _write(self, place: int, target: NDArray[Any], filler: float) -> NDArray[Any]:
-        if len(self.parts) == 1 and len(whole := self.parts[0][1][place]) == len(target):
+        if len(self.parts) == 1 and len(whole := np.asarray(self.parts[0][1][place])) == len(target):
             target[:] = whole
             return target
         target[:] = filler

@@ -25,7 +25,12 @@ def make_y(targets: Sequence[Side], outcomes: Sequence[Outcome], X: Any) -> Any:
     if len(names) > 1:
         return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
     y = pd.Series(columns[0], name=names[0], copy=False)
-    if isinstance(y.dtype, np.dtype) or not X.shape[1] or X.iloc[:, 0][y.isna()].notna().any():
+    if (
+        isinstance(y.dtype, np.dtype)
+        or not X.shape[1]
+        or not hasattr(X, "iloc")
+        or X.iloc[:, 0][y.isna()].notna().any()
+    ):
         return y
     # X shows the gaps too, so integers can stay integers, which leave the fit in X's precision.
     return y.fillna(0).astype(y.dtype.numpy_dtype)

@@ -4,12 +4,14 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anyols._errors import needs
+from anyols.formula._sparse import SparseColumn
 from anyols.formula._values import Columns
 
 with needs("formula"):
@@ -77,7 +79,7 @@ def columns_of(
         for choice in itertools.product(*reversed(choices)):
             names, parts = zip(*reversed(choice), strict=True)
             column = functools.reduce(_times, parts)
-            yield ":".join(names), column if term.scale == 1 else column * term.scale
+            yield ":".join(names), column if term.scale == 1 else np.asarray(column) * term.scale
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -92,7 +94,12 @@ def distinct(names: Sequence[str]) -> list[str]:
     return result
 
 
-def _times(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
+def _times(left: Any, right: Any) -> Any:
+    if isinstance(right, SparseColumn) and not isinstance(left, SparseColumn):
+        left, right = right, left
+    if isinstance(left, SparseColumn):
+        left, values = left.shared_with(right)
+        return replace(left, values=_times(left.values, values))
     wraps = left.dtype.kind in "iu" or right.dtype.kind in "iu"
     with np.errstate(over="ignore", invalid="ignore"):  # the fit reports infinity, with its row
         return np.asarray(np.multiply(left, right, dtype=np.float64 if wraps else None))

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from anyols import _tuning
+from anyols._backend import NUMPY
 from anyols._errors import needs
 from anyols.formula._evaluation import unwrapped
 from anyols.formula._kinds import plain_levels, seconds
 from anyols.formula._names import Coding
+from anyols.formula._sparse import SparseColumn
 from anyols.formula._table import Mask, Series, as_series, real, standard
 
 with needs("formula"):
@@ -18,7 +21,7 @@ with needs("formula"):
     from formulaic.materializers.types.factor_values import FactorValuesMetadata
     from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-Columns = list[tuple[str, NDArray[Any]]]  # each with what follows the factor in its name, such as "[T.b]"
+Columns = list[tuple[str, Any]]  # each with what follows the factor in its name, such as "[T.b]"
 
 
 class Numbers(NamedTuple):
@@ -70,10 +73,16 @@ class Categories(NamedTuple):
         if len(levels) <= reduced:
             return []
         fields = contrasts.get_coding_column_names(levels, reduced)
+        columns: list[Any]
         if isinstance(contrasts, TreatmentContrasts):  # its matrix would have levels² entries
             places = {level: place for place, level in enumerate(levels)}
             codes = self.codes.astype(np.min_scalar_type(-len(levels)))
-            columns = [codes == places[field] for field in fields]
+            if len(codes) * len(levels) > _tuning.SPARSE_DUMMIES and len(levels) > _tuning.SPARSE_LEVELS:
+                order, starts = NUMPY.sort_by_code(self.codes.astype(np.int64), len(levels))
+                spans = (slice(*starts[places[field] :][:2]) for field in fields)
+                columns = [SparseColumn(len(codes), order[a], np.ones(a.stop - a.start, bool)) for a in spans]
+            else:
+                columns = [codes == places[field] for field in fields]
         else:
             columns = [
                 weights[self.codes] for weights in contrasts.get_coding_matrix(levels, reduced).T.values

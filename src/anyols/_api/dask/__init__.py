@@ -22,6 +22,7 @@ def fit_dask(
     weights: Any,
     counts: Any,
     ridge: Any,
+    nonnegative: Any,
     cov: Any,
     missing: Any,
     compute_on: Any,
@@ -38,7 +39,7 @@ def fit_dask(
     if progress:
         raise ValueError("progress is not available for Dask input. Use Dask's own ProgressBar or dashboard.")
     kind, ways = read_kind(cov), cov.ways if isinstance(cov, Cluster) else ()
-    read_ridge(NUMPY, ridge, ())
+    read_ridge(NUMPY, ridge, (), y.shape[-1] if getattr(y, "ndim", 1) == 2 else None)
     drops_missing(missing)
     read = partial(_read, read_flag(intercept, "intercept"), missing, _names(X), _names(y))
     arrays = as_arrays(X, y, weights, counts, ways)
@@ -50,7 +51,7 @@ def fit_dask(
         total = reduce_blocks(blocks, partial(_summarise, read), _merge)
     if total._state is None:
         raise ValueError("There are no rows to use: X has no rows.")
-    fit = total.fit(ridge)
+    fit = total.fit(ridge, nonnegative=nonnegative)
     if not kind.is_robust or fit._layout.no_inference:
         return Fit(fit._solution, fit._layout._replace(cov=kind))
     found, layout = fit._unpacked()

@@ -18,6 +18,7 @@ from anyols._backend.basics import Item, Result
 from anyols._backend.host import host_array
 from anyols._backend.numpy import blocks, stacks, strips, threads
 from anyols._backend.numpy.columns import Columns
+from anyols._backend.numpy.sparse import SparsePanel, SparseRows
 from anyols._backend.numpy.triangles import invert_by_halves
 from anyols._backend.panel import Panel
 from anyols._backend.portable import Backend
@@ -41,7 +42,7 @@ class NumpyBackend(Backend):
     def adopt(self, value: Any, name: str) -> Native:
         if type(value) is np.ndarray:
             return value if value.dtype.kind == "f" else host_array(value, name)
-        return value if type(value) is Columns else super().adopt(value, name)
+        return value if type(value) in (Columns, SparseRows) else super().adopt(value, name)
 
     def rounded_columns(self, X: Native) -> Native | bool:
         if type(X) is Columns and X.dtype.kind == "f":
@@ -56,6 +57,7 @@ class NumpyBackend(Backend):
         if type(a) is Columns:
             dtype = np.promote_types(self.float_type(a), shift.dtype)
             return a.less(shift, dtype, self.unrounded), np.zeros_like(shift)
+        a = np.asarray(a)  # a block of sparse rows
         if a.dtype.kind != "f":
             return super().unrounded(a, shift)
         return (a, shift) if a.itemsize <= 8 else ((a - shift).astype(_FLOAT64), np.zeros_like(shift))
@@ -157,6 +159,9 @@ class NumpyBackend(Backend):
         factors: Native,
         used: Native,
     ) -> Panel:
+        if type(X[0]) is SparseRows and all(a is None or a.ndim == 2 for a in (*X, *y, factors)):
+            bare = super().panel(lead, (y[0][:, :0], y[1][:, :0]), y, dtype, factors, used)
+            return SparsePanel(self, bare, *X, factors, used)
         width = lead + X[0].shape[-1] + y[0].shape[-1]
         if width <= _tuning.NARROW or (width <= _tuning.NARROW_IF_SHORT and X[0].shape[-2] <= RUN):
             return blocks.narrow_panel(self, lead, X, y, dtype, factors, used)
@@ -201,7 +206,7 @@ class NumpyBackend(Backend):
         return np.add.reduce(a, -1, keepdims=True)
 
     def take_rows(self, a: Native, index: Native) -> Native:
-        if type(a) is Columns or not a.flags.c_contiguous:  # take would first copy it all
+        if type(a) is not np.ndarray or not a.flags.c_contiguous:  # take would first copy it all
             return a[..., index, :]
         return a.take(index, axis=-2)
 
@@ -279,11 +284,13 @@ class NumpyBackend(Backend):
     def times(self, a: Native, b: Native) -> Native:
         if a.ndim == b.ndim == 2 and a.size < 4096:
             return a.dot(b)  # it has half of matmul's overhead
-        if a.ndim == b.ndim == 2 and len(a) >= 2 * RUN and 64 <= b.size <= 20_000:
-            return strips.product(a, b)
         if a.ndim > 2 and (stacks.is_batch_last(a) or stacks.is_batch_last(b)):
             return np.einsum("...ij,...jk->...ik", a, b)
         return a @ b
+
+    def rows_times(self, a: Native, b: Native) -> Native:
+        small = a.ndim == b.ndim == 2 and len(a) >= 2 * RUN and 64 <= b.size <= 20_000
+        return strips.product(a, b) if small else a @ b
 
     def pick(self, a: Native, indices: Sequence[Native]) -> Native:
         return a[tuple(indices)]

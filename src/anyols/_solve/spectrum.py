@@ -1,6 +1,7 @@
-"""Wide data with dependent rows, such as a repeated one. M·Mᵀ = U·diag(μ)·Uᵀ then has a few μ of zero.
+"""For wide data, M·Mᵀ = U·diag(μ)·Uᵀ. Any penalty then only adds to μ.
 
-Those combinations of the rows are set aside, and y's part along them is residual. The rest is as in `wide`.
+Dependent rows, such as a repeated one, give a few μ of zero. Those combinations of the rows are set aside,
+and y's part along them is residual.
 """
 
 import math
@@ -9,14 +10,13 @@ from typing import NamedTuple
 from anyols._backend import Array, Backend, DType, Panel
 from anyols._solve import bounds
 from anyols._solve.centring import Centring
-from anyols._solve.cholesky import Factor
 
 
 class Spectrum(NamedTuple):
     U: Array  # with zeros for the columns that are set aside
     mu: Array  # (1, rows), and infinite for those
     null: Array  # the columns that are set aside, and perhaps some of zeros
-    loss: Array
+    error: Array  # relative, in the least μ that is kept
 
     @staticmethod
     def of(backend: Backend, gram: Array, dtype: DType) -> "Spectrum":
@@ -26,13 +26,13 @@ class Spectrum(NamedTuple):
         kept = mu > bounds.rounding(backend, dtype) * largest
         most = int(xp.max(xp.sum(backend.cast(~kept, backend.integer), axis=-1)))
         mu = xp.where(kept, mu, math.inf)
-        loss = largest / xp.min(mu, axis=-1, keepdims=True)
-        return Spectrum(xp.where(kept, U, 0.0), mu, xp.where(kept, 0.0, U)[..., :most], loss)
+        error = bounds.rounding(backend, dtype) * largest / xp.min(mu, axis=-1, keepdims=True)
+        return Spectrum(xp.where(kept, U, 0.0), mu, xp.where(kept, 0.0, U)[..., :most], error)
 
-    def factor(self, backend: Backend, dtype: DType) -> Factor:
-        xp, error = backend.xp, bounds.rounding(backend, dtype) * self.loss
-        R = (self.U * xp.sqrt(xp.where(xp.isfinite(self.mu), self.mu, 0.0))).mT
-        return Factor(R, self.U / xp.sqrt(self.mu), loss=self.loss, error=error)
+    def error_with(self, backend: Backend, ridge: Array) -> Array:
+        """That of (M·Mᵀ + λI)⁻¹, entry by entry. There a small λ magnifies the null vectors."""
+        least = backend.xp.min(self.mu, axis=-1, keepdims=True)
+        return self.error * (1 + least / ridge) if self.null.shape[-1] else self.error
 
     def explicit(self, panel: Panel, centre: Centring, weight: Array, slack: Array) -> tuple[Array, Array]:
         """A Solution's `W` and `span`. For the slopes G·W = Mᵀ·U, and W is that over μ."""
