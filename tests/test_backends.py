@@ -81,8 +81,8 @@ def test_reduced_matmul_precision_costs_no_accuracy(xp, torch):
 
 def test_sparse_tensor(xp, torch):
     xp.need_real_device("sparse tensors")
-    with pytest.raises(TypeError, match=r"X is sparse.*to_dense"):
-        anyols.fit(xp.array(X).to_sparse(), xp.array(y))
+    with pytest.raises(TypeError, match=r"y is sparse.*to_dense"):
+        anyols.fit(xp.array(X), xp.array(y).to_sparse())
 
 
 def test_cpu_tensors_are_host_data(xp, torch):

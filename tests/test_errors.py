@@ -89,7 +89,7 @@ def test_a_bad_value_deep_in_long_data(xp):
         (dict(y=[{}] * 8), "y has dtype object"),
         (dict(y=None), "y is None"),
         (dict(y=list(np.arange(8).astype("datetime64[s]"))), "datetime64"),
-        (dict(X=scipy.sparse.csr_array(X)), r"X is sparse.*toarray"),
+        (dict(y=scipy.sparse.csr_array(X)), r"y is sparse.*toarray"),
         (dict(ridge="1"), "ridge has dtype"),
         (dict(intercept="no"), "intercept must be True or False"),
     ],

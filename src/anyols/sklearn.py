@@ -240,10 +240,10 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         self, fit: anyols.Fit | None, stream: anyols.Accumulator | None, ridge: Any, **more: Any
     ) -> Self:
         for name in ("_coef", "_level", "_assigned", "_rows_gram", "cv_results_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._solved, self._stream, self._ridge = fit, stream, ridge
         self._intercept, self._positive = self.fit_intercept, self.positive
-        vars(self).update(more)
+        self.__dict__.update(more)
         return self
 
     def _own_coef(self) -> Any:
@@ -320,7 +320,7 @@ class LinearRegression(_LeastSquares):
 
     @property
     def singular_(self) -> Any:
-        """The singular values of X, centred if there is an intercept, and weighted. Those beyond the rank are 0."""
+        """The singular values of X, weighted and centred as in the fit. Those beyond the rank are 0."""
         return singular_values(self.fit_, self.rank_, vars(self).get("_rows_gram"))
 
     def __sklearn_tags__(self) -> Any:
@@ -385,6 +385,12 @@ class Ridge(_Penalised):
         )
 
     @property
+    def solver_(self) -> str:
+        """The one that was asked for. All of them mean the same solve."""
+        check_is_fitted(self)
+        return "cholesky" if self.solver == "auto" else self.solver
+
+    @property
     def n_iter_(self) -> None:
         """None, as after scikit-learn's direct solvers."""
         check_is_fitted(self)
@@ -430,7 +436,7 @@ class RidgeCV(_Penalised):
     0.01
     """
 
-    partial_fit = property()  # type: ignore[assignment]  # leaving a row out needs all the rows
+    partial_fit = property()  # leaving a row out needs all the rows
 
     def __init__(
         self,
@@ -460,7 +466,11 @@ class RidgeCV(_Penalised):
         several = np.ndim(given) > 0
         alphas = [
             check_scalar(
-                alpha, f"alphas[{i}]" if several else "alphas", Real, min_val=0, include_boundaries="neither"
+                alpha,
+                f"alphas[{i}]" if several else "alphas",
+                Real,
+                min_val=0.0,
+                include_boundaries="neither",
             )
             for i, alpha in enumerate(given if several else [given])
         ]
@@ -528,7 +538,10 @@ def _read_weights(sample_weight: Any, X: Any) -> Any:
     backend, n = backend_of(X), X.shape[0]
     weights = read_array(backend, sample_weight, "sample_weight")
     if weights.shape not in ((), (n,)):  # anyols would take more axes for a batch
-        raise ValueError(f"sample_weight has shape {tuple(weights.shape)}, but X has {n} rows. Give ({n},).")
+        raise ValueError(
+            f"sample_weight has shape {tuple(weights.shape)}, but X has {n} rows. "
+            f"Sample weights must be 1D array or scalar: give ({n},)."
+        )
     return backend.xp.broadcast_to(weights, (n,))
 
 

@@ -22,9 +22,9 @@ def as_given(coef: Any, intercept: Any) -> Fit:
     coef, level = read_array(backend, coef, "coef_"), read_array(backend, intercept, "intercept_")
     slopes = backend.widened(coef[:, None] if coef.ndim == 1 else coef.mT)
     level = backend.xp.broadcast_to(backend.widened(level), (1, k := slopes.shape[-1]))
-    shifts = (backend.full((1, size), 0.0) for size in (slopes.shape[0], k))
+    x_shift, y_shift = (backend.full((1, size), 0.0) for size in (slopes.shape[0], k))
     layout = Layout(None if coef.ndim == 1 else k, 1, backend.float_type(coef) != backend.single)
-    return Fit(Solution(backend.join(level, slopes, axis=-2), *shifts), layout)
+    return Fit(Solution(backend.join(level, slopes, axis=-2), x_shift, y_shift), layout)
 
 
 def rows_gram(X: Any, weights: Any, intercept: bool) -> Array:

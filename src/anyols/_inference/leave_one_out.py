@@ -72,9 +72,8 @@ def _errors(source: Source, ridges: Array, dtype: DType) -> Array:
     def sums(block: Block) -> Array:
         return backend.concat([w.mT @ backend.widened(e) for w, e in of_block(block)], axis=-2)
 
-    return (
-        source.fold(sums, operator.iadd, COST) * unit * unit / backend.xp.where(weight > 0, weight, math.nan)
-    )
+    total: Array = source.fold(sums, operator.iadd, COST)
+    return total * unit * unit / backend.xp.where(weight > 0, weight, math.nan)
 
 
 def _walk(

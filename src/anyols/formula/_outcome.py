@@ -47,7 +47,7 @@ class Outcome:
             )
 
     def predictors(self, names: Sequence[str]) -> Any:
-        """A dataframe or a sparse matrix with every row in its place, and NaN in those that have no values."""
+        """A dataframe or a sparse matrix with every row in its place, and NaN in those without values."""
         columns = [column for _, part in self.parts for column in part]
         if any(is_long(column) for column in columns if not isinstance(column, SparseColumn)):
             return pd.DataFrame({name: self.column(j) for j, name in enumerate(names)}, copy=False)
