@@ -11,16 +11,15 @@ from anyols._autodiff.opaque import Opaque, Outline, Setting
 from anyols._backend import Array, Backend, Native, on_its_gpu
 from anyols._data.records import Record, axes
 from anyols._data.source import Dense
-from anyols._inference.leave_one_out import leave_one_out, wide_errors
+from anyols._data.sparse import as_sparse
+from anyols._inference.leave_one_out import leave_one_out
+from anyols._inference.spectral import Tall, Wide
 from anyols._inputs.arrays import check_ridge, read_array, read_flag, read_ridge, with_axes
 from anyols._inputs.limits import check_memory
 from anyols._inputs.problem import read_problem
 from anyols._inputs.values import check_some_rows
 from anyols._results.fit import Fit
-from anyols._solve import bounds
 from anyols._solve.solution import Solution
-from anyols._solve.spectrum import Spectrum
-from anyols._solve.wide import WideRows
 
 
 class RidgeCV(NamedTuple):
@@ -105,7 +104,7 @@ def ridge_cv(
     columns, k = slice(-1) if apart else slice(-1, None), problem.source.k if apart else 1
 
     def work(source: Dense, column: Array) -> tuple[_Search, Solution | None]:
-        return _wide_search(source, column, columns) or (
+        return _quick_search(source, column, columns) or (
             _SEARCH(source, column, Setting.of(source.backend)),
             None,
         )
@@ -123,28 +122,29 @@ def ridge_cv(
         return RidgeCV(fit, home.present(home.reclaim(ridge)), home.cast(errors, problem.layout.dtype(home)))
 
 
-def _wide_search(source: Dense, ridges: Array, columns: slice) -> tuple[_Search, Solution | None] | None:
-    """For one wide regression, one spectrum gives the errors and the fit. None where it cannot be trusted."""
+def _quick_search(source: Dense, ridges: Array, columns: slice) -> tuple[_Search, Solution | None] | None:
+    """For one regression, one spectrum gives the errors, and mostly the fit. None where it does not."""
     backend, xp = source.backend, source.backend.xp
     if (
         source.batch
         or source.drop
         or backend.tracked
         or backend.traced
-        or not (1 < source.n < source.m and source.k)
+        or 0 in (source.k, source.p)
+        or source.n < 2
     ):
         return None
     if not backend.all((ridges > 0) & (ridges < math.inf)):
         return None
     check_memory(source)
-    rows = WideRows(source, backend.wide)
-    spectrum = Spectrum.of(backend, rows.gram, backend.wide)
-    if not backend.all(bounds.factor_suffices(source, spectrum.error_with(backend, xp.min(ridges)))):
+    way = Wide(source) if source.n < source.m else Tall(as_sparse(source))
+    if (errors := way.errors(ridges)) is None:
         return None
-    search = _chosen(backend, wide_errors(rows, spectrum, ridges))
-    found = rows.by_spectrum(spectrum, xp.take(ridges[:, 0], search.best[0, columns])[None, :], False)
-    trusted = found.failed is not None and not backend.any(found.failed)
-    return (search, found.replace(failed=None)) if trusted else None
+    search = _chosen(backend, errors)
+    found = way.solution(xp.take(ridges[:, 0], search.best[0, columns])[None, :])
+    return search, None if found.failed is not None and backend.any(found.failed) else found.replace(
+        failed=None
+    )
 
 
 def _search(source: Dense, column: Array, setting: Setting) -> _Search:

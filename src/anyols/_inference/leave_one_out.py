@@ -16,11 +16,10 @@ from anyols._data.block import Block
 from anyols._data.pieces import in_pieces
 from anyols._data.records import Record, axes
 from anyols._data.source import Dense, Source
+from anyols._inference.spectral import unit_of, weighted_squares
 from anyols._inference.whitened import COST, Basis, folded, lone_tolerance, polished, products, whitened
 from anyols._solve.solve import solve
-from anyols._solve.spectrum import Spectrum
 from anyols._solve.units import rescaled
-from anyols._solve.wide import WideRows
 
 
 class Errors(Record):
@@ -35,33 +34,12 @@ def leave_one_out(source: Dense, ridges: Array) -> Errors:
     )
 
 
-def wide_errors(rows: WideRows, spectrum: Spectrum, ridges: Array) -> Array:
-    """The same for wide rows, where r and 1 − h share the factor λ. That must be positive."""
-    backend, xp, dtype = rows.backend, rows.backend.xp, rows.backend.product_type(rows.source.dtype, math.inf)
-    U, count = backend.join(spectrum.null, spectrum.U, axis=-1), spectrum.null.shape[-1]
-    inverses = 1 / (backend.join(backend.full((1, count), 0.0), spectrum.mu, axis=-1) + ridges)
-    theta, U = U.mT @ (rows.targets / (unit := _unit(backend, rows.tss))), rows.centre.up(U)
-    inverses = inverses / xp.max(inverses, axis=-1, keepdims=True)
-    rests = (U * U) @ inverses.mT
-    U, theta, inverses, rests = (backend.cast(a, dtype) for a in (U, theta, inverses, rests))
-    sums = [
-        backend.squares(U @ (theta * inverses[j : j + 1, :].mT) / rests[:, j : j + 1])
-        for j in range(ridges.shape[0])
-    ]
-    return backend.concat(sums, axis=0) * unit * unit / rows.weight
-
-
-def _unit(backend: Backend, squares: Array) -> Array:
-    """One in which float32 holds each target."""
-    return backend.xp.sqrt(backend.xp.where(squares > 0, squares, 1.0))
-
-
 def row_errors(source: Source, ridges: Array) -> Array:
     """Each row's weighted squared error, (n, k, penalties)."""
     backend = source.backend
     _, unit, of_block = _walk(source, ridges, backend.wide)
     blocks = source.fold(
-        lambda block: [backend.xp.stack([w * e for w, e in of_block(block)], axis=-1)], operator.iadd
+        lambda block: [backend.xp.stack([w * e * e for w, e in of_block(block)], axis=-1)], operator.iadd
     )
     return backend.concat(blocks, axis=-3) * (unit * unit)[..., None]
 
@@ -70,7 +48,7 @@ def _errors(source: Source, ridges: Array, dtype: DType) -> Array:
     backend, (weight, unit, of_block) = source.backend, _walk(source, ridges, dtype)
 
     def sums(block: Block) -> Array:
-        return backend.concat([w.mT @ backend.widened(e) for w, e in of_block(block)], axis=-2)
+        return backend.concat([weighted_squares(backend, *pair) for pair in of_block(block)], axis=-2)
 
     total: Array = source.fold(sums, operator.iadd, COST)
     return total * unit * unit / backend.xp.where(weight > 0, weight, math.nan)
@@ -79,7 +57,7 @@ def _errors(source: Source, ridges: Array, dtype: DType) -> Array:
 def _walk(
     source: Source, ridges: Array, dtype: DType
 ) -> tuple[Array, Array, Callable[[Block], Iterator[tuple[Array, Array]]]]:
-    """Σ w; a unit for each target; and for a block, each penalty's w / (1 − h)² and r² in that unit.
+    """Σ w; a unit for each target; and for a block, each penalty's w / (1 − h)² and r in that unit.
 
     `dtype` is that of the product for each penalty.
     """
@@ -97,7 +75,7 @@ def _walk(
     basis = folded(backend, basis.replace(polish=basis.polish @ rotation, step=step), sums)
     pull = (ridges / least).mT * sines
     shares = xp.where(pull > 0, pull / (cosines + pull), 0.0)  # (r, penalties)
-    unit = _unit(backend, sums.squares / xp.where(weight > 0, weight, 1.0))
+    unit = unit_of(backend, sums.squares / xp.where(weight > 0, weight, 1.0))
     taken = backend.cast(shares, dtype)[..., None] * backend.cast(step / unit, dtype)[..., None, :]
 
     def of_block(block: Block) -> Iterator[tuple[Array, Array]]:
@@ -112,7 +90,6 @@ def _walk(
         for j in range(count):
             errors = z @ taken[..., j, :]
             errors += plain
-            errors *= errors
             yield factors[..., j : j + 1] ** 2, errors
 
     return weight, unit, of_block

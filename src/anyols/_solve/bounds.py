@@ -76,12 +76,12 @@ def loss(backend: Backend, R: Array, W: Array, squares: Array, variances: Array,
     m = R.shape[-1]
     # The eigenvalues λ sum to m, and λ + 1/λ ≥ 2 for each, so this bounds the largest 1/λ.
     bound = backend.times(variances, squares.mT) - (m - 2.0)
-    if m <= 128 or backend.evidently(bound < (256 if dtype == backend.wide else 16)):
+    if m <= 128 or backend.evidently(~(bound >= (256 if dtype == backend.wide else 16))):
         return bound
     # That is loose for many mild correlations, and would cost another pass. 2κ² is a bound too.
     norms = backend.xp.sqrt(squares)
-    largest = _norm_squared(backend, R / norms, m)
-    return backend.xp.minimum(bound, 2 * largest * _norm_squared(backend, W * norms.mT, bound + (m - 2)))
+    largest = _norm_squared(backend, R, 1 / norms, m)
+    return backend.xp.minimum(bound, 2 * largest * _norm_squared(backend, W.mT, norms, bound + (m - 2)))
 
 
 def expected_loss(sample: Factored) -> Array:
@@ -186,10 +186,10 @@ def plainly_full_rank(factored: Factored, kappa_squared: Array) -> Array:
     return 4 * eps**2 * weight * offsets + _relative_noise(source, max(eps, blur)) ** 2 * kappa_squared < 0.5
 
 
-def rows_surely_independent(backend: Backend, W: Array, noise: Array) -> Array:
-    """The same for wide data, where W is that of the rows. Noise in p columns adds up over the rows."""
-    xp, crowding = backend.xp, noise.shape[-1] / W.shape[-1]
-    return backend.row_sums(backend.squares(W * xp.max(noise, axis=-1, keepdims=True))) * crowding < 1
+def rows_surely_independent(backend: Backend, inverses: Array, noise: Array) -> Array:
+    """The same for wide data, from the squares of the rows' W. Noise in p columns adds up over the rows."""
+    largest, crowding = backend.xp.max(noise, axis=-1, keepdims=True), noise.shape[-1] / inverses.shape[-1]
+    return backend.row_sums(inverses) * largest * largest * crowding < 1
 
 
 def rows_are_noise(backend: Backend, aside: Array, noise: Array, rows: int) -> Array:
@@ -310,14 +310,13 @@ def _relative_noise(source: Source, eps: float) -> float:
     return 2 * eps + (eps + backend.eps[backend.wide]) * terms + TEXT_ROUNDING
 
 
-def _norm_squared(backend: Backend, a: Array, trace: Operand) -> Array:
-    """An estimate of ‖a‖₂² by the power method, from a start that no data is likely to be orthogonal to.
-
-    `trace` is that of aᵀa. It gives a scale in which the steps stay in range.
+def _norm_squared(backend: Backend, a: Array, units: Array, trace: Operand) -> Array:
+    """An estimate of ‖a·diag(units)‖₂² by the power method, from a start that no data is likely to be
+    orthogonal to. `trace` is that of its Gram matrix. It gives a scale in which the steps stay in range.
     """
     m = a.shape[-1]
     scale = trace / math.sqrt(m)
-    a, vector = a / scale**0.5, backend.xp.cos(backend.widened(backend.arange(m)) ** 2)[:, None]
+    units, vector = units.mT / scale**0.5, backend.xp.cos(backend.widened(backend.arange(m)) ** 2)[:, None]
     for _ in range(6):
-        last, vector = vector, a.mT @ (a @ vector)
+        last, vector = vector, units * (a.mT @ (a @ (units * vector)))
     return scale * backend.xp.sqrt(backend.squares(vector) / backend.squares(last))

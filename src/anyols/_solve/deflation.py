@@ -14,7 +14,7 @@ from anyols._backend import Array, Backend
 from anyols._data.source import Dense
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factored, cholesky, lifted_cholesky
-from anyols._solve.cholesky_qr import any_factor, in_range, shifts_are_near
+from anyols._solve.cholesky_qr import in_range, shifts_are_near
 from anyols._solve.solution import Tangent
 from anyols._solve.step import Inverse, on_slopes
 from anyols._solve.tangent import tangent_of
@@ -137,11 +137,15 @@ def deflated(factored: Factored) -> Deflation | None:
 def _one_of_each(backend: Backend, G: Array, lead: int) -> Array | None:
     """The places of the columns to set aside: by complete pivoting, those with the largest part in each."""
     xp, squares = backend.xp, backend.diagonal(G)
-    lifted = any_factor(backend, G, backend.wide, lift=bounds.rounding(backend, backend.wide))
-    (weak,) = xp.nonzero((backend.diagonal(lifted.R) ** 2 < bounds.WEAK_PIVOT * squares)[0, :])
+    for lift in (1, 64, 4096):
+        more = lift * bounds.rounding(backend, backend.wide) * squares + backend.widened(squares == 0)
+        R = backend.cholesky(backend.add_diagonal(backend.copy(G, G.dtype), more))
+        if backend.all((pivots := backend.diagonal(R)) > 0):
+            break
+    (weak,) = xp.nonzero((pivots * pivots < bounds.WEAK_PIVOT * squares)[0, :])
     if not 0 < weak.shape[0] <= G.shape[-1] // 4:
         return None
-    N, places = (xp.take(lifted.W, weak, axis=1) * xp.sqrt(squares).mT)[lead:, :], []
+    N, places = (xp.take(backend.invert_upper(R), weak, axis=1) * xp.sqrt(squares).mT)[lead:, :], []
     for _ in range(weak.shape[0]):
         places.append(place := xp.argmax(xp.abs(N[:, 0]), keepdims=True))
         row = xp.take(N, place, axis=0)

@@ -18,28 +18,35 @@ from anyols._solve.tangent import tangent_of
 
 def ridge_front(source: Source, ridge: Array, frame: Frame, tangent: bool) -> Solution:
     backend, xp, frame = source.backend, source.backend.xp, frame.replace(dtype=source.backend.wide)
-    moments, damping = source.moments(frame, gram=True), on_slopes(source, root := xp.sqrt(ridge))
-    G, squares = moments.gram, backend.diagonal(moments.gram)
-    factor = cholesky(
-        backend, G + backend.eye(source.m) * least(backend, damping) ** 2, backend.wide, None, source.n
-    )
-    inverse = Inverse.of(backend, factor, True).for_each_target(backend, source.lead, root)
-    factored = Factored(source, frame, moments, factor.replace(norms=xp.sqrt(squares)))
-    step = take_step(backend, frame, moments, inverse, damping)
+    moments, lightest = source.moments(frame, gram=True), on_slopes(source, least(backend, ridge))
+    factor = cholesky(backend, moments.gram + backend.eye(source.m) * lightest, backend.wide, None, source.n)
+    inverse = Inverse.of(backend, factor, True).for_each_target(backend, source.lead, xp.sqrt(ridge))
+    factored = Factored(source, frame, moments, factor.replace(norms=xp.sqrt(backend.diagonal(moments.gram))))
+    found = ridge_step(factored, inverse, ridge)
+    return found.replace(tangent=tangent_of(factored, inverse, found.rank)) if tangent else found
 
+
+def ridge_step(factored: Factored, inverse: Inverse, ridge: Array) -> Solution:
+    """Of the factor, this needs only the norms."""
+    source, frame, moments, *_ = factored
+    backend, xp, G, squares = (
+        source.backend,
+        source.backend.xp,
+        moments.gram,
+        source.backend.diagonal(moments.gram),
+    )
+    step = take_step(backend, frame, moments, inverse, on_slopes(source, xp.sqrt(ridge)))
     found = conclusion(source, frame, moments, step, None)
     found.undecided = Undecided(G, factored.noise())
     near = bounds.shift_is_near(G[..., :1, :] * source.lead, squares, moments.weight)[..., source.lead :]
     found.failed = failures(
         backend,
-        bounds.factor_suffices(source, factor.error) & (ridge > 0),
+        bounds.factor_suffices(source, inverse.error) & (ridge > 0),
         # G resolves the rank
         xp.all(near, axis=-1, keepdims=True) & (moments.nobs >= source.m),
         ~bounds.weights_are_uneven(backend, moments.weight, moments.nobs, moments.log_weight),
         bounds.step_suffices(factored, moments, inverse, step),
     )
-    if tangent:
-        found.tangent = tangent_of(factored, inverse, found.rank)
     return found
 
 

@@ -13,31 +13,35 @@ from anyols._solve.centring import Centring
 
 
 class Spectrum(NamedTuple):
-    U: Array  # with zeros for the columns that are set aside
-    mu: Array  # (1, rows), and infinite for those
-    null: Array  # the columns that are set aside, and perhaps some of zeros
+    U: Array  # as combinations of the rows before centring
+    mu: Array  # (1, s), rising; and infinite for those that are set aside, which come first
+    theta: Array  # Uᵀy
+    aside: int  # the most that any member sets aside
     error: Array  # relative, in the least μ that is kept
 
     @staticmethod
-    def of(backend: Backend, gram: Array, dtype: DType) -> "Spectrum":
-        xp = backend.xp
-        mu, U = backend.decomposed("eigh", xp.where(xp.isfinite(gram), gram, 0.0))
-        largest = (mu := mu[..., None, :])[..., -1:]
-        kept = mu > bounds.rounding(backend, dtype) * largest
-        most = int(xp.max(xp.sum(backend.cast(~kept, backend.integer), axis=-1)))
-        mu = xp.where(kept, mu, math.inf)
-        error = bounds.rounding(backend, dtype) * largest / xp.min(mu, axis=-1, keepdims=True)
-        return Spectrum(xp.where(kept, U, 0.0), mu, xp.where(kept, 0.0, U)[..., :most], error)
+    def of(centre: Centring, gram: Array, y: Array, dtype: DType) -> "Spectrum":
+        backend, xp = centre.backend, centre.backend.xp
+        finite = xp.isfinite(gram)
+        mu, U = backend.decomposed("eigh", gram if backend.evidently(finite) else xp.where(finite, gram, 0.0))
+        rounding = bounds.rounding(backend, dtype) * (mu := mu[..., None, :])[..., -1:]
+        aside, mu = int(xp.max(backend.count((mu <= rounding).mT))), xp.where(mu > rounding, mu, math.inf)
+        U = centre.up(U)
+        return Spectrum(U, mu, U.mT @ y, aside, rounding / xp.min(mu, axis=-1, keepdims=True))
+
+    def null(self, backend: Backend) -> Array:
+        """The columns of U that are set aside, and perhaps some of zeros."""
+        return backend.xp.where(self.mu[..., : self.aside] == math.inf, self.U[..., : self.aside], 0.0)
 
     def error_with(self, backend: Backend, ridge: Array) -> Array:
         """That of (M·Mᵀ + λI)⁻¹, entry by entry. There a small λ magnifies the null vectors."""
         least = backend.xp.min(self.mu, axis=-1, keepdims=True)
-        return self.error * (1 + least / ridge) if self.null.shape[-1] else self.error
+        return self.error * (1 + least / ridge) if self.aside else self.error
 
     def explicit(self, panel: Panel, centre: Centring, weight: Array, slack: Array) -> tuple[Array, Array]:
         """A Solution's `W` and `span`. For the slopes G·W = Mᵀ·U, and W is that over μ."""
         backend, xp, lead = centre.backend, centre.backend.xp, centre.v.shape[-1]
-        rows = backend.join(centre.v, centre.up(self.U), axis=-1)
+        rows = backend.join(centre.v, xp.where(self.mu < math.inf, self.U, 0.0), axis=-1)
         rows = backend.join(backend.full((rows.shape[-2], 1), 0.0), rows, axis=-1)  # room for the slack
         span = backend.widened(panel.X.mT @ backend.cast(rows, panel.X.dtype))
         top = xp.sqrt(weight) * backend.eye(span.shape[-1])[1 : 1 + lead, :]

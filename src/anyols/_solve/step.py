@@ -77,11 +77,15 @@ def take_step(
     if inverse.shrink is None:
         change, fall = backend.times(W, whitened), backend.squares(whitened)
     else:
-        change, fall = W @ (whitened * inverse.shrink), backend.squares(whitened * inverse.shrink**0.5)
+        change = W @ (shrunk := whitened * inverse.shrink)
+        shrunk *= whitened
+        fall = backend.xp.sum(shrunk, axis=-2, keepdims=True)
     if Q is not None:
         change = backend.join(change[..., :lead, :], Q @ change[..., lead:, :], axis=-2)
     b, rss = change if start is None else start + change, moments.squares - fall
-    if damping is not None:  # less the rise in λ‖b‖²
+    if damping is not None and start is None:  # less the rise in λ‖b‖²
+        rss = rss - backend.squares(damping * b)
+    elif damping is not None:
         rss = rss - backend.xp.sum((damping * change) * (damping * (2 * b - change)), axis=-2, keepdims=True)
     return Step(b, change, fall, rss, damping is not None)
 

@@ -8,6 +8,8 @@ R is Cholesky's factor, or else comes from a `Spectrum`, which serves dependent 
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from anyols._backend import Array, DType
 from anyols._data.moments import mean_frame
@@ -27,7 +29,13 @@ def wide_front(source: Source, ridge: Array | None, tangent: bool, dtype: DType)
         factor = (cholesky if rows.used is None else lifted_cholesky)(backend, rows.gram, dtype)
         if backend.waits or backend.all(factor.error < 0.01):
             return rows.by_cholesky(factor, ridge, tangent)
-    return rows.by_spectrum(Spectrum.of(backend, rows.gram, dtype), ridge, tangent)
+    return rows.by_spectrum(Spectrum.of(rows.centre, rows.gram, rows.y, dtype), ridge, tangent)
+
+
+class _Basis(NamedTuple):
+    W: Array  # Q = Xᵀ·W
+    error: Array
+    is_short: bool  # whether the rows of Q are known to be shorter than 1
 
 
 class WideRows:
@@ -54,32 +62,27 @@ class WideRows:
             damped = cholesky(backend, R @ R.mT + ridge * backend.eye(R.shape[-1]), backend.wide)
             S, error = damped.W, xp.maximum(error, damped.error)
             z = S @ (S.mT @ (R @ self.targets))
+        dual = W @ z
+        rss = xp.zeros_like(self.tss) if ridge is None else backend.squares(ridge * dual)
+        basis = _Basis(self.centre.up(W), factor.error, self._rows_of_Q_are_short(factor.loss))
         sufficed = bounds.first_step_suffices(self.source, error)
-        short = self._rows_of_Q_are_short(factor.loss)
-        return self._solution(
-            W, factor.error, W @ z, ridge, 0.0, sufficed, short, (S, W.mT) if tangent else None
-        )
+        return self._solution(self.centre.up(dual), rss, basis, sufficed, (S, W.mT) if tangent else None)
 
     def by_spectrum(self, spectrum: Spectrum, ridge: Array | None, tangent: bool) -> Solution:
-        source, backend, xp, (U, mu, null, error) = self.source, self.backend, self.backend.xp, spectrum
-        damped = mu if ridge is None else mu + ridge.mT  # one row for each target, or one for all
-        W, dual = U / xp.sqrt(mu), U @ ((U.mT @ self.targets) / damped.mT)
-        rss = backend.squares(null.mT @ self.targets)
-        aside = xp.sqrt(backend.squares(backend.cast(self.centre.up(null).mT, self.dtype) @ self.X))
-        least = xp.min(mu, axis=-1, keepdims=True)
+        source, backend, xp, (U, mu, theta, _, error) = self.source, self.backend, self.backend.xp, spectrum
+        damped, least = mu.mT if ridge is None else mu.mT + ridge, xp.min(mu, axis=-1, keepdims=True)
+        dual, null = theta / damped, spectrum.null(backend)
+        rss = backend.squares(null.mT @ self.y) + (0.0 if ridge is None else backend.squares(ridge * dual))
+        aside = xp.sqrt(backend.squares(backend.cast(null.mT, self.dtype) @ self.X))
+        noise = self.noise if ridge is None else bounds.arithmetic_noise(source, self.norms)
         sufficed = (
             bounds.factor_suffices(source, error)
             & bounds.first_step_suffices(source, error if ridge is None else error * least / (least + ridge))
-            & bounds.rows_are_noise(
-                backend,
-                aside,
-                self.noise if ridge is None else bounds.arithmetic_noise(source, self.norms),
-                source.n,
-            )
+            & bounds.rows_are_noise(backend, aside, noise, source.n)
         )
-        short = backend.evidently(self.norms * self.norms < 0.9 * least)
-        S = tuple(backend.eye(U.shape[-1]) / xp.sqrt(a) for a in (damped, mu)) if tangent else None
-        found = self._solution(W, error, dual, ridge, rss, sufficed, short, S)
+        basis = _Basis(U / xp.sqrt(mu), error, backend.evidently(self.norms * self.norms < 0.9 * least))
+        S = [backend.eye(mu.shape[-1]) / xp.sqrt(a) for a in (damped, mu)] if tangent else None
+        found = self._solution(U @ dual, rss, basis, sufficed, S)
 
         # The null vectors are off by `error`, which rss may not bear.
         exact = found.rank + source.lead == found.nobs
@@ -106,40 +109,29 @@ class WideRows:
         return xp.all(rows, axis=-1, keepdims=True) & (targets | xp.all(self.y == 0, axis=-2, keepdims=True))
 
     def _solution(
-        self,
-        W: Array,
-        error: Array,
-        dual: Array,
-        ridge: Array | None,
-        rss: Array | float,
-        sufficed: Array,
-        short: bool,
-        S: tuple[Array, ...] | None,
+        self, by_row: Array, rss: Array, basis: _Basis, sufficed: Array, S: Sequence[Array] | None
     ) -> Solution:
-        """The slopes are Mᵀ·dual, and λ·dual adds to the residuals. `S` is for a tangent."""
+        """The slopes are Xᵀ·by_row. `S` is for a tangent: with the ridge, and without."""
         source, backend, xp, frame, X = self.source, self.backend, self.backend.xp, self.frame, self.X
-        ones, by_row = self.centre.v.mT / xp.sqrt(self.weight), self.centre.up(dual)
+        ones, (W, error, is_short) = self.centre.v.mT / xp.sqrt(self.weight), basis
         slopes = backend.widened(X.mT @ backend.cast(by_row, self.dtype))
-        b = backend.join(ones @ (self.y - self.kernel @ by_row), slopes, axis=-2)
-        rss = rss + (xp.zeros_like(self.tss) if ridge is None else backend.squares(ridge * dual))
-        rank, estimable = (
-            backend.count(backend.squares(W).mT > 0),
-            backend.full((source.p, 1), False, xp.bool),
-        )
+        b = backend.join(ones @ self.y - ones @ self.kernel @ by_row, slopes, axis=-2)
+        inverses, estimable = backend.squares(W), backend.full((source.p, 1), False, xp.bool)
+        rank = backend.count(inverses.mT > 0)
         found = Solution(
             b, frame.x_shift, frame.y_shift, rss, 1 - rss / self.tss, *self.totals, rank, estimable
         )
 
         # No slope is estimable if every row of Q is shorter than 1.
-        if S or not short:
-            Q = (backend.cast(self.centre.up(W), self.dtype).mT @ X).mT
-        if not short:
+        if S or not is_short:
+            Q = (backend.cast(W, self.dtype).mT @ X).mT
+        if not is_short:
             sufficed = sufficed & xp.all(backend.squares(Q.mT) < 1 - 4 * error, axis=-1, keepdims=True)
         if S:
             x_mean = backend.widened(backend.cast(ones, self.dtype) @ X) if source.lead else 0 * self.norms
             flags = backward_flags(backend, frame.x_shift, self.norms, self.y_squares, self.weight)
             found.tangent = Tangent(backend.cast(Q, source.dtype), S[0], S[1], rank, x_mean, *flags)
-        independent = bounds.rows_surely_independent(backend, W, self.noise)
+        independent = bounds.rows_surely_independent(backend, inverses, self.noise)
         found.failed = failures(backend, independent, sufficed, self.is_sound())
         return found
 

@@ -263,6 +263,8 @@ class NumpyBackend(Backend):
 
     def invert_upper(self, upper: Native) -> Native:
         size = upper.shape[-1]
+        if size > 32 and upper.ndim == 2 and np.isnan(upper[-1, -1]):  # a factor that failed
+            return upper
         if size > 32:
             return invert_by_halves(self, upper, np.zeros(upper.shape))
         return (

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from anyols._backend.arithmetic import RUN, Arithmetic
 from anyols._backend.panel import Panel
 from anyols._backend.types import Array, DType, Native
 
@@ -45,8 +46,8 @@ class SparseRows:
             axes += 1
         elif len(index) == 2:
             return matrix[:, index[1]].toarray()[(*[None] * axes, ...)]
-        elif not isinstance(index[1], slice) or index[1].indices(matrix.shape[0]) != (0, matrix.shape[0], 1):
-            matrix = matrix[index[1]]
+        else:
+            matrix = _rows(matrix, index[1])
         rows = SparseRows(matrix, self.home, self.names, axes)
         return np.asarray(rows)[..., None, :] if index[-2:] == (None, slice(None)) else rows
 
@@ -86,7 +87,7 @@ class SparsePanel(Panel):
             data = np.where(used[:, 0].repeat(counts), data * factors[:, 0].astype(dtype).repeat(counts), 0)
         if len(self.places):
             data = np.where((shift[0] != 0)[matrix.indices], 0, data)
-        self.rest = type(matrix)((data, matrix.indices, matrix.indptr), matrix.shape)
+        self.rest = _like(matrix, data, matrix.indices, matrix.indptr)
 
     @cached_property
     def X(self) -> Array:  # type: ignore[override]
@@ -124,8 +125,44 @@ class SparsePanel(Panel):
         backend, square = self.backend, None
         side = backend.join(self.ones, self.y, axis=-1) if gram else self.y
         if gram:
-            square = (self.rest.T.tocsr() @ self.rest).toarray().astype(np.float64, copy=False)
+            square = _gram(self.backend, self.rest)
             square[:, self.places] = border = self.transposed(self.full)
             square[self.places] = border.T
         edge = backend.join(backend.cross(self.ones, side), self.transposed(side), axis=-2)
         return square, edge, backend.squares(self.y)
+
+
+def _like(matrix: Any, data: Native, indices: Native, starts: Native) -> Any:
+    """A matrix with as many columns, over these arrays. SciPy's constructor would copy views."""
+    result = type(matrix)((len(starts) - 1, matrix.shape[1]), dtype=data.dtype)
+    result.data, result.indices, result.indptr = data, indices, starts
+    return result
+
+
+def _rows(matrix: Any, rows: Any) -> Any:
+    if not isinstance(rows, slice) or len(span := range(matrix.shape[0])[rows]) == 0 or span.step != 1:
+        return matrix[rows]
+    starts = matrix.indptr[span.start : span.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return _like(matrix, matrix.data[entries], matrix.indices[entries], starts - starts[0])
+
+
+def _gram(backend: Arithmetic, matrix: Any) -> Native:
+    """Add up the products of each row's pairs of entries. That is far faster than SciPy's product."""
+    (n, p), lengths = matrix.shape, np.diff(matrix.indptr)
+    gram = np.zeros((p, p))
+    if 50 * np.vecdot(lengths, lengths, dtype=float) > n * p * p:  # then BLAS is faster still
+        for start in range(0, n, step := RUN * (1 + p // 200)):
+            gram += backend.cross(block := _rows(matrix, slice(start, start + step)).toarray(), block)
+        return gram
+    for length in np.flatnonzero(np.bincount(lengths, minlength=1)[1:]) + 1:
+        firsts = matrix.indptr[:-1][lengths == length]
+        for part in np.array_split(firsts, 1 + len(firsts) * length // 50_000):
+            entries = part + np.arange(length)[:, None]
+            columns, values = matrix.indices[entries].astype(np.intp), matrix.data[entries]
+            for j in range(length):
+                np.add.at(
+                    gram.ravel(), (columns[j] * p + columns[j:]).ravel(), (values[j] * values[j:]).ravel()
+                )
+    np.einsum("ii->i", gram)[:] /= 2
+    return gram + gram.T
