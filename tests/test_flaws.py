@@ -180,3 +180,11 @@ def test_long_data_with_a_short_last_block(p, order, monkeypatch):
     expected = np.linalg.lstsq(X - X.mean(axis=0), y)[0]
     np.testing.assert_allclose(anyols.fit(X + 3, y).coef, expected, atol=1e-14)
     np.testing.assert_allclose(anyols.fit(X.astype("float32"), y.astype("float32")).coef, expected, atol=1e-6)
+
+
+def test_evaluate_with_a_gap_in_one_target(xp):
+    X, Y = with_gaps(k=21)
+    fit = anyols.fit(xp.array(X), xp.array(np.nan_to_num(Y)))
+    errors = Y - xp.host(fit.predict(xp.array(X)))
+    expected = 1 - np.nanmean(errors**2, axis=0) / np.nanvar(Y, axis=0)
+    xp.close(fit.evaluate(xp.array(X), xp.array(Y), missing="drop").r2, expected, floor=xp.tolerance)

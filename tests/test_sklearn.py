@@ -12,12 +12,12 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
 
 import anyols
 import designs
-from anyols.sklearn import LinearRegression, Ridge
+from anyols.sklearn import LinearRegression, Ridge, RidgeCV
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((60, 4)) + 3
@@ -53,7 +53,7 @@ def same(model, expected, X=X):
     assert getattr(model, "rank_", None) == getattr(expected, "rank_", None)
 
 
-@both
+@pytest.mark.parametrize("kind", [LinearRegression, Ridge, RidgeCV])
 @pytest.mark.usefixtures("plain")
 @pytest.mark.filterwarnings("ignore::anyols.RankWarning")  # some checks have more columns than rows
 def test_scikit_learns_checks(kind):
@@ -186,8 +186,8 @@ def test_bad_input():
     for name in ("fit_", "coef_", "intercept_", "rank_"):
         with pytest.raises(NotFittedError):
             getattr(LinearRegression(), name)
-    with pytest.raises(TypeError, match=r"alpha must be one number.*fit a Ridge to each"):
-        Ridge([1, 2, 3]).fit(X, Y)
+    with pytest.raises(ValueError, match="penalties do not correspond: 2 != 3"):
+        Ridge([1, 2]).fit(X, Y)
     for alpha in (-1, np.nan, np.inf):
         with pytest.raises(ValueError, match="alpha must be finite and not negative"):
             Ridge(alpha).partial_fit(X, y)
@@ -233,3 +233,59 @@ def test_tensors_in_a_search_with_gradients_and_with_faults(xp, torch):
         Ridge().fit(rows[None], values)
     with pytest.raises(ValueError, match="NaN"):
         search.predict(rows * torch.nan)
+
+
+@both
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+def test_after_one_hot_encoding(kind):
+    labels = np.arange(120).reshape(60, 2) % [7, 6]
+    ours = make_pipeline(OneHotEncoder(), kind()).fit(labels, y)
+    dense = make_pipeline(OneHotEncoder(sparse_output=False), peer(kind())).fit(labels, y)
+    close(ours.predict(labels), dense.predict(labels))
+    close(ours[-1].coef_, dense[-1].coef_)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(positive=True, n_jobs=2, copy_X=True, tol=1),
+        Ridge([0.1, 1, 50], solver="svd", max_iter=1, random_state=0),
+        RidgeCV([0.1, 3, 1000], store_cv_results=True),
+        RidgeCV([0.1, 3, 1000], alpha_per_target=True, fit_intercept=False),
+    ],
+    ids=["positive", "penalties", "search", "search for each target"],
+)
+def test_scikit_learns_arguments(model):
+    ours, theirs = clone(model).fit(X, Y, w), peer(model).fit(X, Y, w)
+    for name in ("coef_", "intercept_", "alpha_", "best_score_", "cv_results_"):
+        if hasattr(theirs, name):
+            close(getattr(ours, name), getattr(theirs, name))
+
+
+def test_ridge_cv_is_leave_one_out():
+    for options in (dict(cv=3), dict(scoring="r2")):
+        with pytest.raises(ValueError, match="GridSearchCV"):
+            RidgeCV(**options).fit(X, y)
+    assert not hasattr(RidgeCV(), "partial_fit")
+
+
+@intercepts
+@pytest.mark.parametrize("rows", [60, 3])
+@pytest.mark.filterwarnings("ignore::anyols.RankWarning")
+def test_singular_values(intercept, rows):
+    model = LinearRegression(fit_intercept=intercept)
+    ours, theirs = (a.fit(X[:rows], y[:rows], w[:rows]) for a in (model, peer(model)))
+    close(ours.singular_, theirs.singular_)
+
+
+@both
+def test_coefficients_can_be_changed(kind):
+    model = kind().fit(X, Y)
+    model.coef_[0, 1] = 0
+    close(model.predict(X), X @ model.coef_.T + model.intercept_)
+    model.intercept_ = 5.0
+    close(pickle.loads(pickle.dumps(model)).predict(X), X @ model.coef_.T + 5)
+    close(model.fit(X, y).predict(X), peer(kind()).fit(X, y).predict(X))
+    loaded = kind()
+    loaded.coef_, loaded.intercept_ = np.arange(4.0), 1
+    close(loaded.predict(X), X @ np.arange(4.0) + 1)

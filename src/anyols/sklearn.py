@@ -27,16 +27,7 @@ __all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
 class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
-    # Estimators that were pickled before these parameters existed find them here.
-    copy_X, n_jobs, positive, max_iter, solver, random_state, tol = (
-        True,
-        None,
-        False,
-        None,
-        "auto",
-        None,
-        1e-4,
-    )
+    positive = False  # the defaults in these classes also serve estimators from older pickles
     _solved: anyols.Fit | None  # None while chunks wait for a solve
     _stream: anyols.Accumulator | None  # None until partial_fit
     # The parameters as the last rows came, since set_params must not change a fitted model.
@@ -294,7 +285,7 @@ class LinearRegression(_LeastSquares):
     (array([2.3]), array([0.324, 0.173]))
     """
 
-    tol = 1e-6
+    copy_X, tol, n_jobs = True, 1e-6, None
 
     def __init__(
         self,
@@ -363,6 +354,8 @@ class Ridge(_Penalised):
     array([1.])
     """
 
+    copy_X, max_iter, tol, solver, random_state = True, None, 1e-4, "auto", None
+
     def __init__(
         self,
         alpha: Any = 1.0,
@@ -391,9 +384,10 @@ class Ridge(_Penalised):
         return "cholesky" if self.solver == "auto" else self.solver
 
     @property
-    def n_iter_(self) -> None:
-        """None, as after scikit-learn's direct solvers."""
+    def n_iter_(self) -> int:
+        """Always 1."""
         check_is_fitted(self)
+        return 1
 
     def _penalty(self, y: Any) -> Any:
         alpha = read_array(backend_of(self.alpha), self.alpha, "alpha")

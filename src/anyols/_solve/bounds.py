@@ -23,7 +23,6 @@ MAX_PASSES = 12  # each gains three digits in float32 or seven in float64, and t
 MAX_STEPS = 6  # each gains a factor of κ·eps, so more would help only where no digit is to be had
 CUT = 2.0**-22  # each cut of a split product leaves about this share of the rounding
 TEXT_ROUNDING = 2e-14  # of a number that was written with 15 digits, and then used in a few operations
-PENALTY_RANGE = 1e9  # sharing a factor costs as many eps as the ratio of two penalties, which steps win back
 WEAK_PIVOT = 1e-8  # the share of a column's squares that the earlier ones leave, if it may depend on them
 CLEAR_SHARE = 1e-4  # a column with less of a dependence, or so much smaller than the others in it, needs care
 MAX_ITERATIONS = 10_000  # conjugate gradients gain a digit in about κ of them
@@ -121,6 +120,11 @@ def ridge_settles(source: Source, damping: Array, norms: Array) -> Array:
     """Whether λ so outweighs G's rounding that it settles the null directions by itself."""
     least = math.sqrt(source.backend.eps[source.backend.wide] / tolerances(source).coef)
     return source.backend.xp.all(norms * least < damping, axis=-1, keepdims=True)
+
+
+def penalty_range(backend: Backend) -> float:
+    """Sharing a factor costs as many eps as the ratio of two penalties, which steps must win back."""
+    return float(backend.eps[backend.wide] ** -0.5)
 
 
 def ridge_outweighs(ridge: Array, trace: Array) -> Array:

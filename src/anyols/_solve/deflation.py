@@ -52,13 +52,16 @@ class Deflation(NamedTuple):
 
     def tangent(self, inverse: Inverse) -> Tangent:
         """The projector onto the row space serves as Q."""
-        source, norms = self.factored.source, self.factored.factor.norms
+        source, _, moments, factor, _ = self.factored
         backend, lead = source.backend, source.lead
+        whole = tangent_of(self.factored, inverse, backend.full((1, 1), source.p, backend.integer))
+        whole.x_mean = lead * moments.gram[:1, lead:] / moments.weight  # the factor lacks some columns'
         if not (inverse is self.inverse or self.is_exact):
-            return tangent_of(self.factored, inverse, backend.full((1, 1), source.p, backend.integer))
-        Q = backend.eye(source.p) * backend.widened(norms[:, lead:] > 0) - self.null @ self.null.mT
-        whole = tangent_of(self.factored, inverse, self.rank)
-        return whole.replace(Q=backend.cast(Q, source.dtype), S0=self.inverse.W[lead:, lead:])
+            return whole
+        Q = backend.eye(source.p) * backend.widened(factor.norms[:, lead:] > 0) - self.null @ self.null.mT
+        return whole.replace(
+            Q=backend.cast(Q, source.dtype), S0=self.inverse.W[lead:, lead:], dimension=self.rank
+        )
 
     def penalised(self, damping: Array) -> Inverse | None:
         """For one √λ. Where A·N is truly zero, so is b along N, and any stiffness there leaves b as it is."""

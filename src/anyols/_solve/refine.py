@@ -117,9 +117,10 @@ def _with_deflation(deflation: Deflation, ridge: Array | None, tangent: bool) ->
 def _factorize(source: Source, ridge: Array | None, first: Factored | None = None) -> Factored:
     def coarse_will_do(factored: Factored) -> bool:
         """A weak ridge answers to the numbers as they are, however they were rounded."""
-        return ridge is None or source.backend.all(
-            (ridge == 0) | ridge_settles(factored, _damping(factored.source, ridge))
-        )
+        if ridge is None:
+            return True
+        damping = _damping(factored.source, least(source.backend, ridge))
+        return source.backend.all((damping == 0) | ridge_settles(factored, damping))
 
     if source.n < source.m:
         return factorize_wide(source)

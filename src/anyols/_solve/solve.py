@@ -62,7 +62,7 @@ def _by_penalty(source: Source, ridge: Array | None, tangent: bool, defer: bool)
     waiting = xp.ones_like(ridge, dtype=xp.bool)
     while found is None or backend.any(waiting):
         lightest = least(backend, xp.where(waiting, ridge, xp.max(ridge)))
-        now = waiting & (ridge <= bounds.PENALTY_RANGE * lightest)
+        now = waiting & (ridge <= bounds.penalty_range(backend) * lightest)
         part = _solved(source, xp.where(now, ridge, lightest), tangent, defer)
         found, waiting = part if found is None else with_targets(backend, found, now, part), waiting & ~now
     return found

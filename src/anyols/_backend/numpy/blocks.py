@@ -87,5 +87,6 @@ def _weigh(a: Native, factors: Native, used: Native) -> Native:
 def _clear(a: Native, used: Native) -> Native:
     """A factor of zero has cleared the unused rows already, unless they held NaN or infinity."""
     if used is not None and not used.all() and not np.isfinite(np.dot(flat := a.ravel("K"), flat)):
-        a[np.broadcast_to(~used[..., 0], a.shape[:-1])] = 0
+        by_row = used.shape[-1] == 1  # which is quicker
+        a[np.broadcast_to(~used[..., 0], a.shape[:-1]) if by_row else np.broadcast_to(~used, a.shape)] = 0
     return a

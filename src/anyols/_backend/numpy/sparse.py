@@ -45,7 +45,11 @@ class SparseRows:
         elif index[1] is None:
             axes += 1
         elif len(index) == 2:
-            return matrix[:, index[1]].toarray()[(*[None] * axes, ...)]
+            return (
+                np.empty((*self.shape[:-1], 0), self.dtype)
+                if index[1] == slice(0)
+                else np.asarray(self)[index]
+            )
         else:
             matrix = _rows(matrix, index[1])
         rows = SparseRows(matrix, self.home, self.names, axes)
@@ -116,9 +120,9 @@ class SparsePanel(Panel):
         if coef.ndim > 2:
             return super().subtract(coef)
         lead = self.ones.shape[-1]
-        fitted = self.times(coef[lead:])
-        fitted += self.ones * coef[:1] if lead else 0
-        self.y = self.y - fitted
+        self.y = self.y - self.times(coef[lead:])
+        if lead:
+            self.y -= self.ones @ coef[:1]
         return None
 
     def products(self, gram: bool) -> tuple[Array | None, Array, Array]:
