@@ -57,9 +57,14 @@ def same(model, expected, X=X):
 @pytest.mark.usefixtures("plain")
 @pytest.mark.filterwarnings("ignore::anyols.RankWarning")  # some checks have more columns than rows
 def test_scikit_learns_checks(kind):
-    results = estimator_checks.check_estimator(kind(), on_skip=None)
+    with_cv = {f"check_sample_weight_equivalence_on_{a}_data": "it sets cv" for a in ("dense", "sparse")}
+    expected = with_cv if kind is RidgeCV else {}
+    results = estimator_checks.check_estimator(kind(), on_skip=None, expected_failed_checks=expected)
     # That one needs SCIPY_ARRAY_API to be set before SciPy loads.
-    assert {r["check_name"] for r in results if r["status"] != "passed"} <= {"check_array_api_input"}
+    assert {r["check_name"] for r in results if r["status"] != "passed"} <= {
+        "check_array_api_input",
+        *expected,
+    }
     estimator_checks.check_dataframe_column_names_consistency(kind.__name__, kind())
 
 

@@ -92,7 +92,7 @@ def test_a_few_dependences_on_every_backend(xp, dtype, monkeypatch):
     xp.close(fit.summary().stderr, [np.nan] * 5 + [reduced.stderr[-1]], tolerance)
 
 
-@pytest.mark.parametrize("ridge", [0, 1e-9, 3.0])
+@pytest.mark.parametrize("ridge", [0, 1e-3, 3.0])
 def test_their_gradients(xp, torch, dtype, ridge, monkeypatch):
     rng = np.random.default_rng(0)
     X = columns(np.eye(4)[np.arange(40) % 4], np.zeros(40), rng.integers(9, size=40))

@@ -79,15 +79,17 @@ def backend_of(array: Any) -> Backend:
     return Backend(compat.array_namespace(array), compat.device(array))
 
 
-def sparse_rows(X: Any) -> SparseRows | None:
-    """A sparse matrix of SciPy's, PyTorch's or CuPy's, on the host. None for anything else."""
+def sparse_rows(X: Any, home: Backend) -> SparseRows | None:
+    """A sparse matrix of SciPy's, PyTorch's or CuPy's, on the host. None for anything else.
+
+    `home` is what `backend_of` says of X.
+    """
     library = type(X).__module__
     if library.startswith("scipy.sparse"):
-        home: Backend = NUMPY
         matrix = X
     elif library.startswith("cupyx.scipy.sparse"):
         home, matrix = backend_of(X.data), X.get()
-    elif (matrix := (home := backend_of(X)).sparse_matrix(X)) is None:
+    elif (matrix := home.sparse_matrix(X)) is None:
         return X if type(X) is SparseRows else None
     if matrix.dtype.kind not in "biuf":
         raise dtype_error("X", matrix.dtype)

@@ -79,8 +79,10 @@ class TorchBackend(DeviceBackend):
         return array.detach().float() if array.dtype == torch.bfloat16 else array.detach()
 
     def to_host(self, array: Native) -> Native:
-        with torch._C._DisableFuncTorch():  # before version 2.11, torch.func would wrap the values again
-            return (array.detach().float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+        if torch._C._are_functorch_transforms_active():  # before version 2.11, it would wrap the values again
+            with torch._C._DisableFuncTorch():
+                return self.export(array).numpy(force=True)
+        return (self.export(array) if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def worker(self, arrays: Sequence[Native]) -> Backend:
         # NumPy has syrk and cheaper calls, so it is about twice as fast on the same memory.

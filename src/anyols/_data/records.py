@@ -45,10 +45,13 @@ class Record:
         return type(self)(**(vars(self) | changes))
 
     def map(self, change: Callable[[Array], Array]) -> Self:
-        values = dict(vars(self))
-        for name, field in self.SCHEMA.items():
-            if (value := values[name]) is not None:
-                values[name] = change(value) if isinstance(field, Field) else value.map(change)
+        values, schema = {}, self.SCHEMA
+        for name, value in vars(self).items():
+            if value is not None:
+                field = schema.get(name)
+                values[name] = (
+                    change(value) if type(field) is Field else value.map(change) if field else value
+                )
         return type(self)(**values)
 
     @classmethod
@@ -79,9 +82,9 @@ class Record:
     def arrays(self) -> dict[str, Array]:
         """Those that are present, nested ones included, by name."""
         found: dict[str, Array] = {}
-        for name, field in self.SCHEMA.items():
-            if (value := getattr(self, name)) is not None:
-                found.update({name: value} if isinstance(field, Field) else value.arrays())
+        for name, value in vars(self).items():
+            if value is not None and (field := self.SCHEMA.get(name)):
+                found.update({name: value} if type(field) is Field else value.arrays())
         return found
 
     @classmethod

@@ -44,10 +44,10 @@ def read_X(X: Any, wanted: Names, home: Backend | None = None) -> tuple[Any, Nam
     """As `read_columns`, but X may be sparse. Also gives X's backend, unless `home` is settled."""
     if type(X) is np.ndarray:
         return X, None, home or NUMPY
-    if (rows := sparse_rows(X)) is not None:
+    if (rows := sparse_rows(X := unwrapped(X), own := backend_of(X))) is not None:
         return rows, rows.names, home or rows.home
-    X, names = read_columns(X, "X", wanted, whole=False)
-    return X, names, home or backend_of(X)
+    X, names = read_columns(X, "X", wanted, whole=False) if own is NUMPY else (X, None)
+    return X, names, home or own
 
 
 def on_host(value: Any) -> Any:

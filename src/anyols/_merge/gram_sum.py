@@ -21,11 +21,10 @@ class GramSum(NamedTuple):
     basis: Factor | None = None  # if given, the moments are those of A·W
 
     def plus(self, moments: Moments) -> GramSum:
-        def add(_: object, pair: list[Array | None]) -> Array | None:
-            first, second = pair
-            return second if first is None else first if second is None else first + second
-
-        return self._replace(moments=Moments.combine([moments, self.moments], add))
+        """Neither is overwritten."""
+        earlier, new = self.moments.arrays(), moments.arrays()
+        sums = {name: a + earlier[name] if name in earlier else a for name, a in new.items()}
+        return self._replace(moments=Moments(**(earlier | sums)))
 
     def checks(self, source: Source) -> list[bool]:
         """Whether a Gram matrix suits the values and weights; whether the shifts are near the means; and

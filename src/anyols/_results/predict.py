@@ -85,14 +85,14 @@ def scores(new: NewRows) -> list[Array]:
         weights = _Shares(backend, block.w() if source.weighs else None, block.n)
         y, shift, rest = weights.centred(block.y, block.used, source.lead)
         sums = weights.total, weights.mean(errors * errors), weights.mean(y * y), shift, rest, good
-        return [list(xp.broadcast_arrays(*sums))]
+        return [list(sums if block.n == source.n else xp.broadcast_arrays(*sums))]
 
     with backend.guard():
         blocks = keeping_gaps(source).fold(
             of_block, operator.iadd, 8 + 32 * source.k // (source.m + source.k or 1)
         )
         w, mse, variance, shifts, rests, good = (
-            backend.concat(a, axis=-2) for a in zip(*blocks, strict=True)
+            backend.concat(a, axis=-2) if a[1:] else a[0] for a in zip(*blocks, strict=True)
         )
         weights = _Shares(backend, w, len(blocks))
         if backend.readable and source.k:
@@ -103,7 +103,8 @@ def scores(new: NewRows) -> list[Array]:
         if source.lead and len(blocks) > 1:
             between = weights.centred(shifts, None, 1)[0] + (rests - weights.mean(rests))
             variance = variance + between * between
-        mse, variance = weights.mean(mse), weights.mean(variance)
+        if len(blocks) > 1:
+            mse, variance = weights.mean(mse), weights.mean(variance)
         r2 = xp.where(variance > 0, 1 - mse / xp.where(variance > 0, variance, 1.0), math.nan)
         known = xp.all(good, axis=-2, keepdims=True) & (weights.total != 0)
         return [backend.cast(xp.where(known, a, math.nan), source.dtype) for a in (mse, r2)]
@@ -114,10 +115,15 @@ class _Shares:
 
     def __init__(self, backend: Backend, w: Array | None, n: int) -> None:
         xp, self.backend = backend.xp, backend
-        self.total = backend.full((1, 1), float(n)) if w is None else xp.sum(w, axis=-2, keepdims=True)
-        self.shares = (1.0 if w is None else w) / xp.where(self.total > 0, self.total, 1.0)
+        if w is None:
+            self.total, self.shares = backend.full((1, 1), float(n)), backend.full((n, 1), 1 / max(1, n))
+        else:
+            self.total = xp.sum(w, axis=-2, keepdims=True)
+            self.shares = w / xp.where(self.total > 0, self.total, 1.0)
 
     def mean(self, values: Array) -> Array:
+        if self.shares.shape[-1] == 1:
+            return self.backend.cross(self.shares, values)
         return self.backend.xp.sum(self.shares * values, axis=-2, keepdims=True)
 
     def centred(self, y: Array, used: Array | None, lead: int) -> tuple[Array, Array, Array]:
