@@ -109,7 +109,8 @@ class Accumulator:
         array([2.])
         """
         X, y, weights, counts = (
-            backend_of(a).detach(a) for a in map(arrays.unwrapped, (X, y, weights, counts))
+            a if a is None else backend_of(a).detach(a)
+            for a in map(arrays.unwrapped, (X, y, weights, counts))
         )
         with self._turn:
             like = self._resident

@@ -57,9 +57,9 @@ def backend_of(array: Any) -> Backend:
         return NUMPY
     # torch.compile can trace this test, unlike array-api-compat's.
     if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
-        from anyols._backend.torch import TorchBackend
+        import anyols._backend.torch as own
 
-        return TorchBackend(array.device)
+        return own.CPU if array.is_cpu else own.TorchBackend(array.device)
     if not compat.is_array_api_obj(array):
         return NUMPY
     if compat.is_jax_array(array):

@@ -219,4 +219,5 @@ def _numpy_can_view(tensor: Native) -> bool:
     return tensor.dtype in (torch.float64, torch.float32, torch.float16) or not tensor.is_floating_point()
 
 
+CPU = TorchBackend(torch.device("cpu"))
 torch_transforms.register(TorchBackend)

@@ -60,9 +60,8 @@ def at_places(task: Callable[..., Some], source: Source, places: Sequence[Array]
     def of_members(span: slice) -> Some:
         own, batch = [index[span] for index in places], (span.stop - span.start,)
         members = source.members(batch, lambda a: picked(backend, a, own))
-        return with_batch(
-            backend, in_pieces(task, members, *picked(backend, _with_all_axes(source, given), own)), batch
-        )
+        found = in_pieces(task, members, *picked(backend, _with_all_axes(source, given), own))
+        return found if len(pieces.spans) == 1 else with_batch(backend, found, batch)
 
     pieces = _of_members(source, count, _entries(source, 1) // math.prod(source.batch))
     return joined(backend, run(backend, pieces, of_members), pieces.sizes, 0)

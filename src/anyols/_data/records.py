@@ -84,7 +84,10 @@ class Record:
         found: dict[str, Array] = {}
         for name, value in vars(self).items():
             if value is not None and (field := self.SCHEMA.get(name)):
-                found.update({name: value} if type(field) is Field else value.arrays())
+                if type(field) is Field:
+                    found[name] = value
+                else:
+                    found.update(value.arrays())
         return found
 
     @classmethod
@@ -191,7 +194,7 @@ def filled(backend: Backend, record: Some, members: Array, others: Some) -> Some
         like: Array = next(a for a in pair if a is not None)
         shape = (*members.shape, *like.shape[-2:])
         old, new = (backend.full((), 0, like.dtype) if a is None else a for a in pair)
-        whole = backend.copy(backend.xp.broadcast_to(old, shape), old.dtype)
+        whole = backend.assign(backend.xp.empty(shape, dtype=old.dtype, device=backend.device), ..., old)
         return backend.assign(whole, index, backend.cast(new, old.dtype))
 
     return record.combine([record, others], fill)

@@ -241,9 +241,8 @@ class Dense(Source):
         home = self.backend.for_inputs(arrays := leaves(*self.arrays, given))
         if (worker := home.worker(arrays)) is home:
             return self.on(home, self.arrays), given
-        return self.on(worker, [a if a is None else home.to_host(a) for a in self.arrays]), each(
-            home.to_host, given
-        )
+        rows = [a if a is None else home.to_host(a) for a in self.arrays]
+        return self.on(worker, rows), each(home.to_host, given)
 
     def masked(self, keep: Any) -> Dense:
         """With a weight of 0 in the rows that are not to be kept."""

@@ -1,7 +1,7 @@
 """Check new rows against a fit, and bring the two together."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from anyols._backend import NUMPY, Array, Backend, Native, SparseRows, backend_of
@@ -127,9 +127,12 @@ def read_new_rows(
         found = found.map(lambda a: backend.adopt(a, "The fit") if backend is home else own.to_host(a))
         if not own.has_float64 and backend is not home:
             _check_level(found)
-    places = read_members(backend, layout, found, member, n) if layout.members or member is not None else ()
+    places: Sequence[Any] = (
+        read_members(backend, layout, found, member, n) if layout.members or member is not None else ()
+    )
     if backend is not NUMPY:
-        source, (found, places) = source.delegated((found, places))
+        source, moved_too = source.delegated([found, *places])
+        found, *places = moved_too
     layout = layout if double == layout.double else layout._replace(double=double)
     return NewRows(home, layout, source, found, *places)
 

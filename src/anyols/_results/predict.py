@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 
 from anyols._backend import Array, Backend, Operand
 from anyols._data.block import Block, Frame, rows_in_use
@@ -29,7 +30,7 @@ def predictions(new: NewRows) -> list[Array]:
             X = block.X if plain else backend.shifted(block.X, frame.x_shift, frame.dtype, None, known)
             return [_with_gaps(source, backend.cast(X, frame.dtype) @ slopes + level, known)]
 
-        return [backend.concat(source.fold(of_block, operator.iadd), axis=-2)]
+        return [_whole(backend, source.fold(of_block, operator.iadd))]
 
 
 def residuals(new: NewRows) -> list[Array]:
@@ -39,7 +40,7 @@ def residuals(new: NewRows) -> list[Array]:
         return [source.backend.cast(_residuals(new.frame, source, block), source.dtype)]
 
     with source.backend.guard():
-        return [source.backend.concat(source.fold(of_block, operator.iadd), axis=-2)]
+        return [_whole(source.backend, source.fold(of_block, operator.iadd))]
 
 
 def limits(new: NewRows, model: Variances, critical: Array, weight: Operand | None) -> list[Array]:
@@ -91,9 +92,7 @@ def scores(new: NewRows) -> list[Array]:
         blocks = keeping_gaps(source).fold(
             of_block, operator.iadd, 8 + 32 * source.k // (source.m + source.k or 1)
         )
-        w, mse, variance, shifts, rests, good = (
-            backend.concat(a, axis=-2) if a[1:] else a[0] for a in zip(*blocks, strict=True)
-        )
+        w, mse, variance, shifts, rests, good = (_whole(backend, a) for a in zip(*blocks, strict=True))
         weights = _Shares(backend, w, len(blocks))
         if backend.readable and source.k:
             # Bad values show in the residuals, unless their rows might have been passed over.
@@ -146,6 +145,10 @@ def _residuals(frame: Frame, source: Source, block: Block) -> Array:
     panel = Block(backend, block.lead, block.X, y, used=known).panel(frame.replace(y_shift=y_shift), None)
     panel.subtract(backend.cast(coef, frame.dtype))
     return panel.y if known is None else backend.xp.where(known, panel.y, math.nan)
+
+
+def _whole(backend: Backend, blocks: Sequence[Array]) -> Array:
+    return blocks[0] if len(blocks) == 1 else backend.concat(blocks, axis=-2)
 
 
 def _known_rows(block: Block) -> Array | None:
