@@ -1,7 +1,8 @@
-"""A linear probe: does a language model know how many brackets are open?
+"""Linear probes: does a language model know how many brackets are open, and how far along the line it is?
 
 It streams distilgpt2's activations on the standard library's source into an Accumulator, so they are never
-all in memory, and scores the probe on other modules. Needs `transformers`; the model is a 350 MB download.
+all in memory. Each target gets the penalty that suits it best on one more module, and is scored on others.
+Needs `transformers`; the model is a 350 MB download.
 """
 
 import inspect
@@ -17,7 +18,9 @@ import anyols.torch
 
 MODEL, LAYERS, BATCH = "distilbert/distilgpt2", 4, 32
 TRAINING = ["argparse", "calendar", "difflib", "ftplib", "pprint", "shutil", "statistics", "tarfile"]
-HELD_OUT = ["fractions", "pdb", "smtplib"]
+TUNING, HELD_OUT = ["mailbox"], ["fractions", "pdb", "smtplib"]
+TARGETS = ["Open brackets", "Position in the line", "Length of the token"]
+RIDGES = torch.logspace(1, 6, 6)
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 tokenizer.pad_token = tokenizer.eos_token
@@ -44,30 +47,37 @@ def lines_of(modules, each):
 
 
 def batches(lines, label):
-    """Activations, the number of brackets open after each token, and a mask: a row for each token."""
+    """Activations, the targets and a mask, with a row for each token."""
     for start in tqdm(range(0, len(lines), BATCH), desc=label, unit="batch"):
         tokens = tokenizer(lines[start : start + BATCH], padding=True, return_tensors="pt")
         model(**tokens, use_cache=False)
-        pieces = map(tokenizer.convert_ids_to_tokens, tokens.input_ids.tolist())
+        pieces = list(map(tokenizer.convert_ids_to_tokens, tokens.input_ids.tolist()))
         depth = torch.tensor([list(accumulate(map(depth_change, line))) for line in pieces])
+        length = torch.tensor([list(map(len, line)) for line in pieces])
+        targets = torch.stack([depth, tokens.attention_mask.cumsum(1), length], dim=-1).float()
         mask = tokens.attention_mask.bool()
         mask[:, 0] = False  # GPT-2's first position has huge activations, whatever the text
-        yield seen["hidden"].flatten(0, 1), depth.flatten().float(), mask.flatten()
+        yield seen["hidden"].flatten(0, 1), targets.flatten(0, 1), mask.flatten()
+
+
+def whole(lines, label):
+    """The activations and targets of all the tokens that count."""
+    pairs = [(hidden[mask], targets[mask]) for hidden, targets, mask in batches(lines, label)]
+    return [torch.cat(parts) for parts in zip(*pairs, strict=True)]
 
 
 accumulator = anyols.Accumulator()
-for hidden, depth, mask in batches(lines_of(TRAINING, 70), "Fitting"):
-    accumulator.update(hidden, depth, weights=mask)
-fit = accumulator.fit(ridge=1000.0)
-probe = anyols.torch.to_linear(fit).requires_grad_(False)
+for hidden, targets, mask in batches(lines_of(TRAINING, 70), "Fitting"):
+    accumulator.update(hidden, targets, weights=mask)
 
-pairs = [(probe(h[mask])[:, 0], depth[mask]) for h, depth, mask in batches(lines_of(HELD_OUT, 50), "Scoring")]
-guess, truth = map(torch.cat, zip(*pairs, strict=True))
-r2 = 1 - (guess - truth).square().mean() / truth.var(correction=0)
-right = (guess.round() == truth).float().mean()
-commonest = (truth == truth.mode().values).float().mean()
+tuning = whole(lines_of(TUNING, 60), "Tuning")
+errors = torch.stack([accumulator.fit(ridge).evaluate(*tuning).mse for ridge in RIDGES])
+ridges = RIDGES[errors.argmin(dim=0)]
+fit = accumulator.fit(ridges)  # one penalty for each target
 
-print(f"{probe} on layer {LAYERS}")
-print(f"Fitted on {int(fit.nobs):,} tokens: R² = {fit.r2:.2f}")
-print(f"Held out, {len(truth):,} tokens from other modules: R² = {r2:.2f}")
-print(f"The rounded depth is right for {right:.0%} of them, and the commonest depth for {commonest:.0%}.")
+hidden, targets = whole(lines_of(HELD_OUT, 50), "Scoring")
+print(f"{anyols.torch.to_linear(fit)} on layer {LAYERS}, fitted on {int(fit.nobs[0]):,} tokens")
+for name, ridge, fitted, scored in zip(
+    TARGETS, ridges, fit.r2, fit.evaluate(hidden, targets).r2, strict=True
+):
+    print(f"{name:22} ridge {ridge:>9,.0f}   R² {fitted:.2f}, and {scored:.2f} on other modules")

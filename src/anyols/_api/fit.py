@@ -45,7 +45,8 @@ def fit(
     ----------
     X : array or dataframe, (..., n, p), or (n,) for one column
         One row for each observation. Leading axes are a batch of separate regressions, and broadcast with
-        those of y, weights and counts.
+        those of y, weights and counts. One matrix may be sparse; beyond 5,000 columns it is then solved by
+        iteration, and has no rank or summary.
     y : array or dataframe, (..., n) or (..., n, k)
         One target, or k targets if it has as many axes as X.
     intercept : bool
