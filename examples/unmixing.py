@@ -19,6 +19,5 @@ spectra = materials @ abundances + 0.05 * rng.standard_normal((BANDS, PIXELS))
 for nonnegative in (False, True):
     found = anyols.fit(materials, spectra, intercept=False, nonnegative=nonnegative).coef
     error = np.sqrt(np.mean((found - abundances) ** 2))
-    print(
-        f"{nonnegative=!s:5}  error {error:.3f}, {np.mean(found < 0):.0%} negative, {np.mean(found == 0):.0%} zero"
-    )
+    negative, zero = np.mean(found < 0), np.mean(found == 0)
+    print(f"{nonnegative=!s:5}  error {error:.3f}, {negative:.0%} negative, {zero:.0%} zero")

@@ -320,7 +320,8 @@ def _norm_squared(backend: Backend, a: Array, units: Array, trace: Operand) -> A
     """
     m = a.shape[-1]
     scale = trace / math.sqrt(m)
-    units, vector = units.mT / scale**0.5, backend.xp.cos(backend.widened(backend.arange(m)) ** 2)[:, None]
+    squares = (units := units.mT / scale**0.5) * units
+    vector = units * backend.xp.cos(backend.widened(backend.arange(m)) ** 2)[:, None]
     for _ in range(6):
-        last, vector = vector, units * (a.mT @ (a @ (units * vector)))
-    return scale * backend.xp.sqrt(backend.squares(vector) / backend.squares(last))
+        last, vector = vector, squares * (a.mT @ (a @ vector))
+    return scale * backend.xp.sqrt(backend.squares(vector / units) / backend.squares(last / units))
