@@ -209,3 +209,13 @@ def test_many_columns(xp):
     rng = np.random.default_rng(0)
     design, coef = rng.integers(-4, 5, (2500, 530)).astype(float), rng.integers(1, 5, 530)
     xp.close(anyols.fit(xp.array(design), xp.array(design @ coef)).coef, coef)
+
+
+@pytest.mark.parametrize("power", [2.0**-500, 2.0**500])
+def test_split_products_on_rescaled_rows_with_weights(power):
+    rng = np.random.default_rng(0)
+    design, weights = conditioned(rng, 50, 3, 1e6), np.arange(50.0) % 3 * 7
+    target = rng.standard_normal(50)
+    assert_twelve_digits(
+        anyols.fit(design * power, target, weights=weights).coef * power, design, target, weights
+    )

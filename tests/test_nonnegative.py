@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import nnls
 
 import anyols
-from designs import X, columns, conditioned, x, y, z
+from designs import X, columns, conditioned, peak_bytes, x, y, z
 
 pytestmark = pytest.mark.filterwarnings("ignore::anyols.RankWarning")
 
@@ -118,3 +118,32 @@ def test_under_jit(xp, jax):
         return anyols.fit(xp.array(X * [1, -1]), y, nonnegative=True).coef
 
     xp.close(jax.jit(jax.jacrev(slopes))(xp.array(y)), [(x - 3.5) / 42, 0 * x], 10 * xp.tolerance)
+
+
+def overlapping_peaks():
+    design = np.exp(-((np.linspace(0, 1, 300)[:, None] - np.linspace(0, 1, 60)) ** 2) / 0.01)
+    return design.astype("float32"), (design @ np.random.default_rng(0).random(60)).astype("float32")
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("nonnegative", [True, False])
+def test_float32_that_is_singular_in_float64_sums(intercept, nonnegative):
+    design, target = overlapping_peaks()
+    fit = anyols.Accumulator(intercept).update(design, target).fit(nonnegative=nonnegative)
+    assert abs(fit.residuals(design, target)).max() < 1e-5 * target.max()
+    assert fit.rss < 1e-11 * target @ target
+
+
+@pytest.mark.parametrize("ridge", [30, 0.1, 1e-9])
+def test_wide_data_with_ridge(xp, ridge):
+    xp.need_float64()
+    rng = np.random.default_rng(0)
+    design, target = rng.standard_normal((10, 150)), rng.standard_normal(10)
+    fit = anyols.fit(xp.array(design), xp.array(target), ridge=ridge, nonnegative=True)
+    xp.close(fit.coef, by_scipy(design, target, ridge=ridge), floor=1e-7 if ridge < 0.1 else 1e-12)
+
+
+def test_its_memory():
+    rng = np.random.default_rng(0)
+    design, target = rng.standard_normal((50, 20_000)), rng.standard_normal(50)
+    assert peak_bytes(lambda: anyols.fit(design, target, ridge=1.0, nonnegative=True)) < 15 * design.nbytes

@@ -106,3 +106,13 @@ def test_ridge_cv_for_each_target(xp, dtype, n, p, first):
     xp.close(found.fit.coef, peer.coef_.T, floor=tolerance)
     xp.close(found.fit.rank, [min(n, p + 1)] * 4)
     assert len(set(peer.alpha_)) > 1
+
+
+@pytest.mark.parametrize("size", [100, 1000])
+def test_float32_errors_beside_a_row_of_high_leverage(size):
+    rng, ridges = np.random.default_rng(4), [0.001, 1, 100]
+    X = rng.standard_normal((60, 5))
+    X[0] *= size
+    X, y = X.astype("float32"), (X @ rng.standard_normal(5) + rng.standard_normal(60)).astype("float32")
+    peer = RidgeCV(ridges, store_cv_results=True, gcv_mode="svd").fit(X.astype(float), y.astype(float))
+    np.testing.assert_allclose(anyols.ridge_cv(X, y, ridges).loo_mse, peer.cv_results_.mean(axis=0), 1e-4)

@@ -281,6 +281,7 @@ def test_singular_values(intercept, rows):
     model = LinearRegression(fit_intercept=intercept)
     ours, theirs = (a.fit(X[:rows], y[:rows], w[:rows]) for a in (model, peer(model)))
     close(ours.singular_, theirs.singular_)
+    close(clone(model).partial_fit(X[:rows], y[:rows], w[:rows]).singular_, theirs.singular_)
 
 
 @both

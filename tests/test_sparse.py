@@ -250,3 +250,50 @@ def test_a_formula_builds_large_dummies_sparse(once, formula, monkeypatch):
     assert sp.issparse(fit._layout.design.predictors(frame, None)[0].matrix)
     for ours, right in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, right, 1e-9, 1e-11)
+
+
+def test_many_small_clusters(monkeypatch):
+    for name, size in dict(SMALL=0, LEAST_BLOCK=2**13, MOST_BLOCK=2**13, LEAST_ROWS=1).items():
+        monkeypatch.setattr(_tuning, name, size)
+    (X, Y, _), cov = data("full rank", 2000), anyols.Cluster(np.arange(2000) // 2)
+    found, dense = (anyols.fit(a, Y, cov=cov).summary().stderr for a in (sp.csr_array(X), X))
+    np.testing.assert_allclose(found, dense, 1e-9)
+
+
+def test_predictions_of_many_targets():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((20, 10), density=0.3, rng=rng, format="csr")
+    fit = anyols.fit(X, rng.standard_normal((20, 5000)), ridge=1.0)
+    assert peak_bytes(lambda: fit.predict(X)) < 10e6
+
+
+@pytest.mark.parametrize("ridge", [1e-12, 1e-9, 1e-5, 1e-3])
+def test_iteration_with_a_weak_ridge(ridge, monkeypatch):
+    monkeypatch.setattr(_tuning, "SPARSE_FACTOR", 0)
+    rng = np.random.default_rng(0)
+    levels, y = np.append(np.arange(300), rng.integers(300, size=1200)), rng.standard_normal(1500)
+    sizes, sums = np.bincount(levels), np.bincount(levels, y)
+    level = (sums / (sizes + ridge)).sum() / (sizes / (sizes + ridge)).sum()
+    fit = anyols.fit(sp.csr_array(np.eye(300)[levels]), y, ridge=ridge)
+    np.testing.assert_allclose(fit.coef, (sums - sizes * level) / (sizes + ridge), atol=1e-8)
+    X = sp.random_array((60, 3000), density=0.02, rng=rng, format="csr")
+    dense = anyols.fit(X.toarray(), y[:60], ridge=ridge)
+    np.testing.assert_allclose(anyols.fit(X, y[:60], ridge=ridge).coef, dense.coef, atol=1e-9)
+
+
+def test_iteration_at_the_edges(monkeypatch):
+    monkeypatch.setattr(_tuning, "SPARSE_FACTOR", 0)
+    X, Y, rng = data()
+    assert np.isnan(anyols.fit(sp.csr_array(X), np.full(400, 1 / 3), weights=rng.random(400), ridge=2).r2)
+    for arrays in ((sp.csr_array(X * 1e-170), Y), (sp.csr_array(X), Y * 1e-170)):
+        with pytest.raises(ValueError, match="too small"):
+            anyols.fit(*arrays)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse:UserWarning")
+def test_ridge_cv_keeps_the_gradient(xp, torch):
+    xp.need_real_device("sparse tensors")
+    X, Y, _ = data("full rank")
+    assert anyols.ridge_cv(
+        xp.array(X[:, :-1]).to_sparse(), xp.array(Y).requires_grad_(), [1, 3]
+    ).fit.coef.requires_grad

@@ -169,7 +169,8 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         """
         fit, rows = self._in_use(), _read_X(X)
         validate_data(self, rows, reset=False, skip_check_array=True)
-        values = self._shaped(fit.predict(rows))
+        values = fit.predict(rows)
+        values = self._shaped(values) if fit._solution.rss is not None else values  # else as coef_ is shaped
         backend = backend_of(values)
         # A bad entry spoils its row's prediction, so X itself needs no scan.
         if not _unknown(values) and not backend.all(finite := backend.xp.isfinite(values)):
@@ -312,7 +313,7 @@ class LinearRegression(_LeastSquares):
     @property
     def singular_(self) -> Any:
         """The singular values of X, weighted and centred as in the fit. Those beyond the rank are 0."""
-        return singular_values(self.fit_, self.rank_, vars(self).get("_rows_gram"))
+        return singular_values(self.fit_, self.rank_, vars(self).get("_rows_gram"), self._stream)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

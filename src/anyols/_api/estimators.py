@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anyols._api.accumulator import Accumulator
 from anyols._api.pipeline import run
 from anyols._backend import Array, Native, backend_of
 from anyols._data.source import Dense
@@ -33,17 +34,24 @@ def rows_gram(X: Any, weights: Any, intercept: bool) -> Array:
     return problem.home.reclaim(run(problem, lambda source: WideRows(source, source.backend.wide).gram))
 
 
-def singular_values(fit: Fit, rank: int, gram: Array | None) -> Native:
+def singular_values(fit: Fit, rank: int, gram: Array | None, stream: Accumulator | None) -> Native:
     """Those of the centred columns, from the factor or from `rows_gram`."""
     backend, xp, lead = fit._backend, fit._backend.xp, fit._layout.lead
     found = fit._solution.map(backend.detach)
+    size = found.p if gram is None else gram.shape[-1] + lead
+    if stream is not None and stream._state is not None and int(found.nobs[0, 0]) < lead + found.p:
+        digest = stream._state.on_small_factors(stream._state.stream.whole)
+        gram, size = (
+            backend.reclaim(rows_gram(digest.X, digest.weights[:, 0], bool(lead))),
+            int(found.nobs[0, 0]),
+        )
     with backend.guard():
         if gram is None:
             R = Variances(backend, found, CLASSICAL).factor()
             values = backend.decomposed("svdvals", R[lead:, lead:])
         else:
             values = backend.clip(xp.flip(backend.decomposed("eigvalsh", gram)), 0) ** 0.5
-        zeros = backend.full((min(found.p, int(found.nobs[0, 0])) - rank,), 0.0)
+        zeros = backend.full((min(found.p, size) - rank,), 0.0)
         return backend.cast(xp.concat([values[:rank], zeros]), fit._layout.dtype(backend))
 
 

@@ -57,7 +57,7 @@ def run(problem: Problem, work: Callable[..., Result], *given: Any, quiet: bool 
     except BadValues:
         pass
     values.check_values(source, problem.layout)
-    raise ValueError("X and y are too large for their dtype. Divide them by a constant.")
+    raise ValueError("X and y are too large for their dtype, or too small. Multiply them by a constant.")
 
 
 def present(problem: Problem, found: Solution, ridge: Array | None, later: Later | None = None) -> Fit:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from anyols._api.fit import fit_problem
 from anyols._api.pipeline import PLAIN, present, run, screened, without_bad_members
 from anyols._autodiff.opaque import Opaque, Outline, Setting
-from anyols._backend import Array, Backend, Native, on_its_gpu
+from anyols._backend import Array, Backend, Native, backend_of, on_its_gpu
 from anyols._data.records import Record, axes
 from anyols._data.source import Dense
 from anyols._data.sparse import as_sparse
@@ -113,7 +113,7 @@ def ridge_cv(
     xp, search = backend.xp, search.map(lambda a: backend.reclaim(a[..., columns]))
     ridge = xp.reshape(xp.take(penalties, xp.reshape(search.best, (-1,))), (*batch, k) if apart else batch)
     penalty = read_ridge(backend, ridge, batch, problem.layout.targets)
-    if found is None:
+    if found is None or backend_of(y).for_inputs([y]).tracked:  # as it may be beside a sparse X
         fit = fit_problem(problem, penalty, (), PLAIN, (X, y, weights, None, ridge))
     else:
         fit = present(problem, found, penalty)

@@ -95,16 +95,18 @@ class Tall:
             z = backend.rows_times(panel.design(), W)
             rests = 1 - (z * z) @ shrink
             weights = xp.where(rests * allowed > error, rests**-2, math.nan)
+            exposure = (backend.row_sums(z * z).mT @ weights).mT  # how far the rows magnify their rounding
             z, y, sums = backend.cast(z, dtype), backend.cast(panel.y / unit, dtype), []
             for j in range(ridges.shape[0]):
                 errors = (z * backend.cast(shrink[:, j], dtype)) @ theta
                 errors -= y
                 sums.append(weighted_squares(backend, weights[:, j : j + 1], errors))
-            return backend.concat(sums, axis=0)
+            return backend.join(backend.concat(sums, axis=0), exposure, axis=-1)
 
-        total: Array = source.fold(of_block, operator.iadd)
+        sums: Array = source.fold(of_block, operator.iadd)
+        total, rounding = sums[:, :-1], backend.eps[dtype] + error
         # The residuals are differences, so they must not be too small beside y.
-        clear = total * allowed**2 > (bounds.rounding(backend, dtype) + error) ** 2
+        clear = total * allowed**2 > rounding * rounding * (256 + 16 * sums[:, -1:])
         return total * unit * unit / moments.weight if backend.all(clear) else None
 
     def solution(self, ridge: Array) -> Solution:

@@ -25,6 +25,7 @@ class NewRows(NamedTuple):
     found: Solution  # where the rows are
     member: Array | None = None  # each row's place among the fit's groups or windows
     valid: Array | None = None  # which of those exist, where that cannot raise
+    multiplied: bool = False  # whether X has one column for each target, and the fit one row of slopes
 
     def applied(self, task: Callable[["NewRows"], list[Array]]) -> list[Array]:
         """A task's results. Rows with a `member` each take a copy of its fit, so they come in blocks."""
@@ -94,12 +95,13 @@ def read_new_rows(
         frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, "member": member})
     own = backend_of(found.coef)  # a fit on the host follows X, like any other host data
     given_X, _, home = arrays.read_X(X, layout.features, None if own is NUMPY else own)
+    multiplied = False
     if type(given_X) is SparseRows and only_values and not layout.members:
         checked_X(given_X, found.p)  # type: ignore[arg-type]
         # An error is to name the place of a bad value in X itself.
         if y is NO_Y or missing == "drop" or NUMPY.all(given_X.faults() == 0):
             given_X, found, layout = multiplied_out(given_X, found, layout, home)
-            own = home
+            own, multiplied = home, True
     given = {"X": given_X}
     if y is not NO_Y:
         given["y"] = arrays.read_columns(y, "y", layout.target_names, whole=True)[0]
@@ -134,7 +136,8 @@ def read_new_rows(
         source, moved_too = source.delegated([found, *places])
         found, *places = moved_too
     layout = layout if double == layout.double else layout._replace(double=double)
-    return NewRows(home, layout, source, found, *places)
+    new = NewRows(home, layout, source, found, *places)
+    return new._replace(multiplied=True) if multiplied else new
 
 
 def checked_X(X: Array, p: int) -> Array:

@@ -13,7 +13,7 @@ from anyols._solve.solution import Solution
 def multiplied_out(
     X: SparseRows, found: Solution, layout: Layout, home: Backend
 ) -> tuple[Array, Solution, Layout]:
-    """A column for each target, and a fit with the same values for those, on `home`."""
+    """A column for each target, and a fit in which each target has a slope of 1 on its own. On `home`."""
     xp, lead, own = home.xp, layout.lead, backend_of(found.coef)
     shifts, batch = own.to_host(found.x_shift), tuple(found.coef.shape[:-2])
     coef, y_shift = (home.widened(home.adopt(a, "The fit")) for a in (found.coef, found.y_shift))
@@ -25,10 +25,10 @@ def multiplied_out(
     level = coef[..., :lead, :]
     if layout.separate:
         values, level, y_shift = (layout.shape(home, a, per_row=True) for a in (values, level, y_shift))
-    # A target without a fit has NaN in its column, which would reach the others through their zeros.
+    # A target without a fit has NaN in its column, which would count as a gap in X.
     failed = xp.all(xp.isnan(values), axis=-2, keepdims=True) & (not np.isnan(X.faults()).all())
     k = values.shape[-1]
-    coef = xp.where(failed, np.nan, home.join(level, home.eye(k), axis=-2))
+    coef = xp.where(failed, np.nan, home.join(level, home.full((1, k), 1.0), axis=-2))
     double = layout.double or X.dtype == np.float64
     found = Solution(coef, home.full((1, k), 0.0), y_shift)
     layout = layout._replace(separate=False, packing=None, features=None, double=double)

@@ -68,8 +68,16 @@ class GramSum(NamedTuple):
 
     def _solved(self, backend: Backend) -> tuple[Factor, Array, Array]:
         """The factor, R·b and rss."""
-        factor = any_factor(backend, self.moments.gram, backend.wide)
-        rotated = factor.W.mT @ self.moments.cross
+        G, cross = self.moments.gram, self.moments.cross
+        factor = any_factor(backend, G, backend.wide)
+        if backend.all(factor.error < bounds.DOUBLE.rss):
+            rotated = factor.W.mT @ cross
+        else:  # a pivot of pure rounding would explain more of y than there is, and W is a poor inverse
+            lift = backend.xp.where(factor.error < 0.01, 0.0, 2 * factor.error / factor.loss)
+            factor = any_factor(backend, G, backend.wide, lift=lift) if backend.any(lift > 0) else factor
+            rotated = factor.W.mT @ cross
+            for _ in range(2):
+                rotated = rotated + factor.W.mT @ (cross - factor.R.mT @ rotated)
         return factor, rotated, self.moments.squares - backend.squares(rotated)
 
     def _squares(self, backend: Backend) -> Array:

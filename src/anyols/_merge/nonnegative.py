@@ -65,22 +65,28 @@ def _by_pivoting(backend: Backend, M: Array, c: Array, damping: Array) -> tuple[
     xp, p, shape = backend.xp, M.shape[-1], (*c.shape[:-2], 1, c.shape[-1])
     if p == 0 or (p > M.shape[-2] and not backend.all(damping > 0)):
         return backend.full((*shape[:-2], p, shape[-1]), 0.0), backend.full(shape, p > 0, xp.bool)
-    G, penalty = backend.cross(M, M), damping * damping
-    factor = lifted_cholesky(backend, G + backend.eye(p) * least(backend, penalty), backend.wide)
+    penalty, wide = damping * damping, p > M.shape[-2]
+    if wide:  # then G + λI would be larger than M. Its condition number is under 1 + Σ 1/λ
+        matrix, b = M, M.mT @ c
+        error = bounds.rounding(backend, backend.wide) * (
+            1 + backend.squares(M) @ (1 / least(backend, penalty))
+        )
+    else:
+        matrix = backend.cross(M, M)
+        factor = lifted_cholesky(backend, matrix + backend.eye(p) * least(backend, penalty), backend.wide)
+        b, error = factor.W @ (factor.W.mT @ (M.mT @ c)), factor.error
     # No part of G is worse conditioned than the whole. Each round on the same free slopes is one more step.
-    easy, needed = (
-        bounds.steps_converge(factor.error),
-        1 + backend.widened(~(factor.error < bounds.DOUBLE.coef)),
-    )
-    b = xp.where(easy, factor.W @ (factor.W.mT @ (M.mT @ c)), 0.0)
+    easy, needed = bounds.steps_converge(error), 1 + backend.widened(~(error < bounds.DOUBLE.coef))
+    b = xp.where(easy, b, 0.0)
     free, calm = b > 0, backend.full(shape, 0.0)
-    for _ in range(ROUNDS):
+    b = 0 * b if wide else b
+    for _ in range(ROUNDS * (1 + 4 * wide)):
         pending = (easy & (calm < needed))[..., 0, :]
         places = xp.nonzero(pending)
         if places[0].shape[0] <= math.prod(shape) // 256:  # the other method is then sooner done
             break
         b = xp.where(free, b, 0.0)
-        step = _on_free_slopes(backend, G, penalty, free, M.mT @ (c - M @ b) - penalty * b, places)
+        step = _on_free_slopes(backend, matrix, penalty, free, M.mT @ (c - M @ b) - penalty * b, places)
         b = b + backend.assign(xp.zeros_like(b.mT), backend.as_index(pending), step).mT
         level = bounds.rounding(backend, backend.wide) * xp.sqrt(1 + backend.squares(b))
         swap = xp.where(free, b < 0, M.mT @ (c - M @ b) > level) & pending[..., None, :]
@@ -89,20 +95,28 @@ def _by_pivoting(backend: Backend, M: Array, c: Array, damping: Array) -> tuple[
 
 
 def _on_free_slopes(
-    backend: Backend, G: Array, penalty: Array, free: Array, gradient: Array, places: tuple[Array, ...]
+    backend: Backend, matrix: Array, penalty: Array, free: Array, gradient: Array, places: tuple[Array, ...]
 ) -> Array:
-    """For the targets at some places, (count, p): the step within their free slopes."""
-    xp, p = backend.xp, G.shape[-1]
+    """For the targets at some places, (count, p): the step in their free slopes, from G or a wide M."""
+    xp, (q, p) = backend.xp, matrix.shape[-2:]
+
+    def solved(square: Array, diagonal: Array | float, g: Array) -> Array:
+        W = backend.invert_upper(backend.cholesky(backend.add_diagonal(square, diagonal)))
+        return backend.times(W, backend.times(W.mT, g))
 
     def of_span(span: slice) -> Array:
         own = [index[span] for index in places]
         mask, g, extra = (picked(backend, a.mT[..., None], own) for a in (free, gradient, penalty))
-        mask = backend.as_stack(backend.widened(mask))
-        part = mask * (picked(backend, G, own[:-1]) if len(own) > 1 else G) * mask.mT
-        W = backend.invert_upper(backend.cholesky(backend.add_diagonal(part, (extra + (1 - mask)).mT)))
-        return xp.reshape(backend.times(W, backend.times(W.mT, mask * g)), (-1, p))
+        mask, part = backend.widened(mask), picked(backend, matrix, own[:-1]) if len(own) > 1 else matrix
+        if q < p:  # Woodbury's identity
+            rows = part * (mask / extra).mT
+            step = mask * g / extra - rows.mT @ solved(rows @ part.mT, 1.0, rows @ g)
+        else:
+            mask = backend.as_stack(mask)
+            step = solved(mask * part * mask.mT, (extra + (1 - mask)).mT, mask * g)
+        return xp.reshape(step, (-1, p))
 
-    return backend.concat(run(backend, divide(backend, places[0].shape[0], 3 * p * p), of_span), axis=0)
+    return backend.concat(run(backend, divide(backend, places[0].shape[0], 3 * q * p), of_span), axis=0)
 
 
 def _by_lawson_hanson(

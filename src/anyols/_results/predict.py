@@ -28,7 +28,8 @@ def predictions(new: NewRows) -> list[Array]:
             known = _known_rows(block)
             plain = not lead and known is None
             X = block.X if plain else backend.shifted(block.X, frame.x_shift, frame.dtype, None, known)
-            return [_with_gaps(source, backend.cast(X, frame.dtype) @ slopes + level, known)]
+            X = backend.cast(X, frame.dtype)
+            return [_with_gaps(source, (X * slopes if new.multiplied else X @ slopes) + level, known)]
 
         return [_whole(backend, source.fold(of_block, operator.iadd))]
 
@@ -37,7 +38,7 @@ def residuals(new: NewRows) -> list[Array]:
     source = new.laid_out.replace(drop=False)
 
     def of_block(block: Block) -> list[Array]:
-        return [source.backend.cast(_residuals(new.frame, source, block), source.dtype)]
+        return [source.backend.cast(_residuals(new, source, block), source.dtype)]
 
     with source.backend.guard():
         return [_whole(source.backend, source.fold(of_block, operator.iadd))]
@@ -69,12 +70,12 @@ def limits(new: NewRows, model: Variances, critical: Array, weight: Operand | No
 
 def scores(new: NewRows) -> list[Array]:
     """The mse and R²."""
-    source, frame = new.laid_out, new.frame
+    source = new.laid_out
     backend, xp, failed = source.backend, source.backend.xp, _failed(source.backend, new.found.coef)
 
     def of_block(block: Block) -> list[list[Array]]:
         """Its weight, mse and variance, its mean in two parts, and whether its values are good."""
-        errors, good = backend.widened(_residuals(frame, source, block)), ~failed
+        errors, good = backend.widened(_residuals(new, source, block)), ~failed
         bare = block._replace(y=block.y[..., :0])  # each target loses only its own rows
         bare = bare._replace(used=rows_in_use(bare, source.drop)) if source.weighs else bare
         if (sqrt_w := bare.sqrt_w()) is not None:  # where values cannot raise, bad weights show here
@@ -137,13 +138,16 @@ class _Shares:
         return values - rest, shift, rest
 
 
-def _residuals(frame: Frame, source: Source, block: Block) -> Array:
-    backend, known = source.backend, _known_rows(block)
-    assert frame.coef is not None
-    coef, y_shift = _finite_coef(backend, frame.coef, frame.y_shift)
+def _residuals(new: NewRows, source: Source, block: Block) -> Array:
+    backend, known, frame = source.backend, _known_rows(block), new.frame
+    coef, y_shift = _finite_coef(backend, new.found.coef, frame.y_shift)
     y = backend.xp.broadcast_to(block.y, (*source.batch, *block.y.shape[-2:]))
     panel = Block(backend, block.lead, block.X, y, used=known).panel(frame.replace(y_shift=y_shift), None)
-    panel.subtract(backend.cast(coef, frame.dtype))
+    coef = backend.cast(coef, frame.dtype)
+    if new.multiplied:
+        panel.y = panel.y - panel.X * coef[..., block.lead :, :] - panel.ones @ coef[..., : block.lead, :]
+    else:
+        panel.subtract(coef)
     return panel.y if known is None else backend.xp.where(known, panel.y, math.nan)
 
 

@@ -298,6 +298,16 @@ def iteration_suffices(gamma: Array, gain: Array, softest: Array) -> Array:
     return gamma <= 1e-22 * softest * gain
 
 
+def slopes_are_bounded(gradient: Array, ridge: Operand, size: Array) -> Array:
+    """The same where λ bounds that eigenvalue, from the squared norms of the gradient and of b."""
+    return (gradient <= 1e-17 * ridge * ridge * size) | (ridge == 0)
+
+
+def ridge_is_faint(ridge: Array, squares: Array) -> Array:
+    """Whether rounding in G, divided by λ, could reach 1e-8."""
+    return ridge < 1e-6 * squares
+
+
 def fitted_error(backend: Backend, dtype: DType, kappa_squared: Array, size: Array) -> Array:
     """A generous bound on the squared error of the fitted values, where `size` is ‖b‖² + rss."""
     floor = (SINGLE if dtype == backend.single else DOUBLE).coef

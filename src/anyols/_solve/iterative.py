@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from anyols._backend import Array, Backend
+from anyols._backend import Array, Backend, Operand
 from anyols._data.partition import run
 from anyols._data.sparse import Sparse
 from anyols._errors import BadValues
@@ -21,10 +21,19 @@ from anyols._solve.solution import UNKNOWN_RANK, Solution
 
 
 def conjugate_gradients(
-    backend: Backend, apply: Callable[[Array], Array], g: Array, diagonal: Array
+    backend: Backend,
+    apply: Callable[[Array], Array],
+    g: Array,
+    diagonal: Array,
+    scale: Array | None = None,
+    ridge: Operand = 0.0,
 ) -> Array:
-    """Solve apply(b) = g for each column of g. Where `diagonal` is 0, so is b."""
-    xp, scale = backend.xp, 1 / backend.xp.where(diagonal > 0, diagonal, math.inf)
+    """Solve apply(b) = g for each column of g. Where `diagonal` is 0, so is b.
+
+    `scale` is the preconditioner, if not 1 / diagonal. `ridge` is the least curvature that there may be.
+    """
+    xp, inverse = backend.xp, 1 / backend.xp.where(diagonal > 0, diagonal, math.inf)
+    scale = inverse if scale is None else scale
 
     def dot(first: Array, second: Array) -> Array:
         return xp.vecdot(first, second, axis=-2)[..., None, :]
@@ -33,10 +42,13 @@ def conjugate_gradients(
     gamma = dot(g, direction)
     gain, softest = xp.zeros_like(gamma), xp.ones_like(gamma)  # bᵀ·G·b, and the least curvature met so far
     for _ in range(bounds.MAX_ITERATIONS):
-        if not backend.any(active := ~bounds.iteration_suffices(gamma, gain, softest)):
+        done = bounds.iteration_suffices(gamma if scale is inverse else dot(g, inverse * g), gain, softest)
+        if backend.any(done):
+            done = done & bounds.slopes_are_bounded(dot(g, g), ridge, dot(b, b))
+        if not backend.any(active := ~done):
             return b
         curvature = dot(direction, image := apply(direction))
-        if not backend.all((curvature > 0) | ~active):
+        if not backend.all((curvature > 0) | done):
             break
         alpha = xp.where(active, gamma / curvature, 0.0)
         softest = xp.where(
@@ -67,7 +79,8 @@ class Products:
         self.sums = self._summed(lambda panel: panel.transposed(panel.ones))
         if not backend.all(xp.isfinite(squares)) or not backend.all(xp.isfinite(self.moments.squares)):
             raise BadValues
-        if backend.any((squares < bounds.underflow(backend, source.n, backend.wide)) & (squares != 0)):
+        cross, least = self.moments.cross != 0, bounds.underflow(backend, source.n, backend.wide)
+        if backend.any(cross[source.lead :, :] & ((squares < least) | (self.moments.squares < least))):
             raise BadValues
         centred = squares - backend.squares(self.sums.mT).mT / self.weight
         noise = bounds.storage_noise(source, self.frame.x_shift, self.moments.weight, xp.sqrt(squares).mT)
@@ -77,13 +90,24 @@ class Products:
 
     def solved(self, g: Array, ridge: Array | None) -> Array:
         """(G + λI)⁻¹·g."""
+        backend, xp = self.backend, self.backend.xp
+        g = xp.where(self.squares > 0, g, 0.0)
 
         def apply(v: Array) -> Array:
             image = self._summed(lambda panel: panel.transposed(panel.times(v)))
             image -= self.sums @ (self.sums.mT @ v / self.weight)
+            image *= self.squares > 0
             return image if ridge is None else image + ridge * v
 
-        return conjugate_gradients(self.backend, apply, g, self.squares + (0.0 if ridge is None else ridge))
+        if ridge is None:
+            return conjugate_gradients(backend, apply, g, self.squares)
+        # Scaled steps leave the row space, and only the ridge brings them back. Where it is too weak for
+        # that, or most directions are outside, go without the scaling.
+        present, diagonal = self.squares > 0, self.squares + ridge
+        typical = xp.exp(xp.sum(xp.log(xp.where(present, self.squares, 1.0))) / max(1, int(xp.sum(present))))
+        plain = (ridge > 0) & (bounds.ridge_is_faint(ridge, typical) | (self.moments.nobs < xp.sum(present)))
+        scale = xp.where(plain, backend.widened(present), 1 / xp.where(diagonal > 0, diagonal, math.inf))
+        return conjugate_gradients(backend, apply, g, diagonal, scale, xp.where(plain, 0.0, ridge))
 
     def _summed(self, task: Callable[[Any], Array]) -> Array:
         workers = self.blocks.workers
@@ -102,7 +126,8 @@ def iterated(source: Sparse, ridge: Array | None) -> Solution:
     slopes = unit * products.solved((moments.cross[lead:, :] - products.sums @ y_mean) / unit, ridge)
     b = backend.join(y_mean - products.sums.mT @ slopes / weight, slopes, axis=-2)
     rss = source.moments(frame.replace(coef=b), gram=False).squares
-    r2 = 1 - rss / (moments.y_squares - backend.squares(y_mean) * weight)
+    tss = moments.y_squares - backend.squares(y_mean) * weight
+    r2 = xp.where(tss > bounds.tolerances(source).rss * moments.y_squares, 1 - rss / tss, math.nan)
     b, rss = (xp.where(moments.nobs > 0, a, math.nan) for a in (b, rss))
     rank, estimable = (
         backend.full((1, 1), UNKNOWN_RANK, backend.integer),

@@ -49,7 +49,10 @@ def split_moments(source: Source, frame: Frame, known: Moments, norms: Array, cu
         r = weighed = _residuals(backend, X, Pair(y).plus(-y_shift), b, sizes, growth)
         if block.used is not None:
             r = weighed = Pair(*(xp.where(block.used, a, 0.0) for a in r))
-        for factor in block.factors():
+        factors = block.factors()
+        if factors and block.unit is not None:
+            factors[0] = factors[0] * block.unit * block.unit
+        for factor in factors:
             weighed = _product(xp.where(block.used, factor, 0.0), weighed)
 
         parts = _parts(weighed.value, backend.norms(weighed.value), growth, cuts)

@@ -53,7 +53,7 @@ class SparseRows:
         else:
             matrix = _rows(matrix, index[1])
         rows = SparseRows(matrix, self.home, self.names, axes)
-        return np.asarray(rows)[..., None, :] if index[-2:] == (None, slice(None)) else rows
+        return np.asarray(rows)[..., None, :] if len(index) == 4 and index[2] is None else rows
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Native:
         return np.asarray(self.matrix.toarray().reshape(self.shape), dtype)
