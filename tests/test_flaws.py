@@ -140,6 +140,14 @@ def test_the_rank_of_a_ridge_fit_comes_when_asked_for(xp, weights, monkeypatch):
         assert pickle.loads(pickle.dumps(fresh)).rank == 4
 
 
+def test_a_member_of_zeros_beside_one_that_escalates():
+    X, mask = np.random.default_rng(0).standard_normal((200, 64), "float32"), np.ones((2, 200), bool)
+    mask[1, 30:] = False
+    fit = anyols.fit(np.stack([0 * X, X]), X[:, 0], weights=mask, ridge=1.0, intercept=False)
+    assert fit.rank.tolist() == [0, 30]
+    assert np.isinf(fit.condition_number).all()
+
+
 def test_new_rows_take_the_memory_of_their_result():
     rng = np.random.default_rng(0)
     X, y, groups = rng.standard_normal((100_000, 20)), rng.standard_normal(100_000), np.arange(100_000) % 50

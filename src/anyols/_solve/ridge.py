@@ -37,7 +37,7 @@ def ridge_step(factored: Factored, inverse: Inverse, ridge: Array) -> Solution:
     )
     step = take_step(backend, frame, moments, inverse, on_slopes(source, xp.sqrt(ridge)))
     found = conclusion(source, frame, moments, step, None)
-    found.undecided = Undecided(G, factored.noise())
+    found.undecided = Undecided(G, factored.noise(), backend.full((1, 1), True, xp.bool))
     near = bounds.shift_is_near(G[..., :1, :] * source.lead, squares, moments.weight)[..., source.lead :]
     found.failed = failures(
         backend,
@@ -55,11 +55,10 @@ def decided(backend: Backend, found: Solution) -> Solution:
     if found.undecided is None:
         return found
     xp, G, lead = backend.xp, found.undecided.gram, found.lead
-    kept = xp.any(backend.diagonal(G) != 0, axis=-1, keepdims=True) | (found.W is None)
     factor = any_factor(backend, G, backend.wide)
     rows = Dense(backend, G.shape[:-2], lead, backend.wide, factor.R[..., lead:], G[..., :0])
     space = identified_space(Factored(rows, Frame(), Moments(nobs=found.nobs), factor), found.undecided.noise)
     new = {"W": factor.W} | ({} if space is None else {"rank": space.rank, "estimable": space.estimable})
     for name, a in new.items():
-        new[name] = a if (old := getattr(found, name)) is None else xp.where(kept, a, old)
+        new[name] = a if (old := getattr(found, name)) is None else xp.where(found.undecided.pending, a, old)
     return found.replace(undecided=None, **new)

@@ -38,6 +38,7 @@ class Undecided(Record):
 
     gram: Array = axes("m", "m")
     noise: Array = axes(1, "p")
+    pending: Array = axes(1, 1, "bool")
 
 
 class Solution(Record):

@@ -80,6 +80,8 @@ class WideRows:
             & bounds.first_step_suffices(source, error if ridge is None else error * least / (least + ridge))
             & bounds.rows_are_noise(backend, aside, noise, source.n)
         )
+        if spectrum.aside:  # the rounding of heavy rows could hide how light ones differ
+            sufficed = sufficed & ~bounds.weights_are_uneven(backend, *self.totals)
         basis = _Basis(U / xp.sqrt(mu), error, backend.evidently(self.norms * self.norms < 0.9 * least))
         S = [backend.eye(mu.shape[-1]) / xp.sqrt(a) for a in (damped, mu)] if tangent else None
         found = self._solution(U @ dual, rss, basis, sufficed, S)
