@@ -85,6 +85,8 @@ def may_deflate(factored: Factored) -> bool:
     backend = source.backend
     if source.batch or basis is not None or source.m < _tuning.DEFLATE:
         return False
+    if source.dtype != backend.wide and source.m < 32 * _tuning.DEFLATE:  # one pass and a small SVD will do
+        return False
     uneven = bounds.weights_are_uneven(backend, moments.weight, moments.nobs, moments.log_weight)
     return (
         backend.all(~bounds.factor_suffices(source, factor.error) & ~uneven & (moments.nobs > source.m))

@@ -31,6 +31,8 @@ def solve(source: Source, ridge: Array | None = None, tangent: bool = False, def
     Where values cannot be read there is only the front path, and `failed` marks the rest. With `defer`,
     a ridge fit may leave its rank `undecided`.
     """
+    if ridge is None and not source.sparse:
+        return _solved(source, None, tangent, False)
     if source.sparse and source.n and 0 not in source.batch:
         return _one_by_one(source, ridge, tangent)
     return _by_penalty(source, ridge, tangent, defer)

@@ -165,7 +165,15 @@ class NumpyBackend(Backend):
         width = lead + X[0].shape[-1] + y[0].shape[-1]
         if width <= _tuning.NARROW or (width <= _tuning.NARROW_IF_SHORT and X[0].shape[-2] <= RUN):
             return blocks.narrow_panel(self, lead, X, y, dtype, factors, used)
-        return super().panel(lead, X, y, dtype, factors, used)
+        panel = super().panel(lead, X, y, dtype, factors, used)
+        if (
+            panel.X is X[0]
+            and dtype == _FLOAT64
+            and 64 < width <= 400
+            and np.asarray(X[0]).flags.c_contiguous
+        ):
+            panel.X = X[0] + 0.0  # strips are faster on a copy in the cache, which memcpy would bypass
+        return panel
 
     def cross(self, a: Native, b: Native) -> Native:
         rows, width = a.shape[-2], a.shape[-1]
