@@ -10,7 +10,7 @@ from anyols._data.moments import Moments
 from anyols._data.source import Source
 from anyols._merge.digest import Digest, Triangle, from_triangle, or_zero
 from anyols._solve import bounds
-from anyols._solve.cholesky import Factor
+from anyols._solve.cholesky import Factor, lifted_cholesky
 from anyols._solve.cholesky_qr import any_factor
 
 
@@ -69,10 +69,11 @@ class GramSum(NamedTuple):
     def _solved(self, backend: Backend) -> tuple[Factor, Array, Array]:
         """The factor, R·b and rss."""
         G, cross = self.moments.gram, self.moments.cross
-        factor = any_factor(backend, G, backend.wide)
+        factor = lifted_cholesky(backend, G, backend.wide)
         if backend.all(factor.error < bounds.DOUBLE.rss):
             rotated = factor.W.mT @ cross
         else:  # a pivot of pure rounding would explain more of y than there is, and W is a poor inverse
+            factor = any_factor(backend, G, backend.wide, None, factor)
             lift = backend.xp.where(factor.error < 0.01, 0.0, 2 * factor.error / factor.loss)
             factor = any_factor(backend, G, backend.wide, lift=lift) if backend.any(lift > 0) else factor
             rotated = factor.W.mT @ cross

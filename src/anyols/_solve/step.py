@@ -115,7 +115,10 @@ def conclusion(source: Source, frame: Frame, moments: Moments, step: Step, W: Ar
     if frame.coef is not None or frame.dtype != source.dtype:  # then an exact fit may pass with less
         rss = backend.clip(rss, 0.0)
     if source.lead:
-        tss = tss - moments.y_sums * (moments.y_sums / moments.weight)
+        sums, weight = moments.y_sums, moments.weight
+        if not source.weighs:  # then the weight is positive, and floats can divide by it
+            tss, sums, weight = backend.light(tss, sums, weight)
+        tss = tss - sums * (sums / weight)
     if source.weighs and not backend.evidently(has_rows := moments.nobs > 0):
         b, rss = xp.where(has_rows, b, math.nan), xp.where(has_rows, rss, math.nan)
     rank = backend.constant((1, 1), source.p, backend.integer)
