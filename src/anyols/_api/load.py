@@ -11,7 +11,7 @@ from anyols._backend import Native, backend_of
 from anyols._merge.digest import Digest
 from anyols._results import files, storage
 from anyols._results.fit import Fit
-from anyols._solve.solution import Sandwich, Solution, Tangent, Undecided
+from anyols._solve.solution import Absorbed, Sandwich, Solution, Tangent, Undecided
 
 _DAMAGE = (zipfile.BadZipFile, tokenize.TokenError, EOFError, OSError, RuntimeError, SyntaxError)
 _MISMATCH = (LookupError, TypeError, AttributeError)
@@ -99,6 +99,8 @@ def _check(header: dict[str, Any], arrays: dict[str, Native]) -> None:
         unsaved = [
             "failed",
             "escalated",
+            "dropped",
+            *Absorbed.SCHEMA,
             *Tangent.SCHEMA,
             *Undecided.SCHEMA,
             *([] if robust else Sandwich.SCHEMA),

@@ -26,7 +26,7 @@ from anyols._inputs.packing import Packing, for_members
 from anyols._inputs.problem import Problem
 from anyols._results.fit import Fit
 from anyols._solve.ridge import decided
-from anyols._solve.solution import Sandwich, Solution, Tangent, Undecided, for_single
+from anyols._solve.solution import Absorbed, Sandwich, Solution, Tangent, Undecided, for_single
 from anyols._solve.solve import has_front, solve
 
 Result = TypeVar("Result")
@@ -299,7 +299,8 @@ def _outline(source: Dense, ridge: Array | None, setting: Setting) -> Outline:
     n, m, p = max(1, source.n), source.m, source.p
     s = p if n >= m else n - source.lead  # the dimensions that Q has room for
     r = source.lead + s
-    absent = ["failed", *Undecided.SCHEMA, *Sandwich.SCHEMA, *([] if setting.tangent else Tangent.SCHEMA)]
+    absent = ["failed", "dropped", *Absorbed.SCHEMA, *Undecided.SCHEMA, *Sandwich.SCHEMA]
+    absent += [] if setting.tangent else [*Tangent.SCHEMA]
     absent += [] if ridge is None else ["span"] if n >= m else ["span", "W"]
     sizes = {"m": m, "p": p, "k": 1 if separate else source.k, "s": s, "r": r, "1+r": 1 + r}
     batch = (*source.batch, source.k) if separate else source.batch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TypeVar
 
 from anyols._backend import Array, Backend
@@ -26,17 +26,20 @@ def intersections(ways: Sequence[Way]) -> list[tuple[Way, ...]]:
     return [chosen for size in range(len(ways)) for chosen in itertools.combinations(ways, size + 1)]
 
 
-def multiway(backend: Backend, parts: Sequence[tuple[int, Meat]]) -> Meat:
-    """Inclusion and exclusion, over the meat of each intersection of so many ways."""
-    xp, total, fewest = backend.xp, Meat(), parts[0][1].clusters
+def multiway(backend: Backend, parts: Sequence[tuple[int, Meat]], by_fewest: bool = False) -> Meat:
+    """Inclusion and exclusion, over the meat of each intersection of so many ways.
+
+    Each is corrected for its own number of clusters, as in R's sandwich, or `by_fewest`, as in fixest.
+    """
+    xp, total = backend.xp, Meat()
+    fewest = reduce(xp.minimum, [meat.clusters for _, meat in parts])
     for ways, meat in parts:
-        count = meat.clusters
+        count = fewest if by_fewest else meat.clusters
         assert count is not None
         factor = ((-1) ** (ways + 1) * count / xp.where(count > 1, count - 1, 1.0))[..., None]
         total = total.plus(
             Meat(meat.square * factor, None if meat.variances is None else meat.variances * factor)
         )
-        fewest = xp.minimum(fewest, count)
     return total.replace(clusters=fewest)
 
 

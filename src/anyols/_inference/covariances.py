@@ -114,7 +114,7 @@ class Clustered(Covariance):
             (len(ways), clustered(source, scorer, backend.codes(*ways) if len(ways) > 1 else ways[0]))
             for ways in intersections(labels)
         ]
-        return multiway(backend, parts)
+        return multiway(backend, parts, by_fewest=scorer.is_within)
 
     def factor(self, nobs: Array, df_resid: Array) -> Operand:
         return (nobs - 1) / df_resid

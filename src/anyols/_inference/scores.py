@@ -24,6 +24,7 @@ class Scorer(Record):
     nobs: Array = axes(1, 1)
     df: Array = axes(1, 1)
     probes: Array | None = axes("m", "r")  # directions along which to measure variances directly
+    is_within: bool = False  # whether factors were absorbed
 
     def directions(self, backend: Backend) -> Array:
         """Each parameter's, in the whitened basis."""

@@ -182,7 +182,7 @@ def condition_number(backend: Backend, found: Solution) -> Array:
 
 def residual_scale(backend: Backend, found: Solution) -> tuple[Array, Array]:
     """σ, or 0 where it is unknown, and the residual degrees of freedom in the wide type."""
-    xp, df = backend.xp, backend.clip(backend.widened(found.nobs - found.rank - found.lead), 0)
+    xp, df = backend.xp, backend.clip(backend.widened(found.nobs - found.whole_rank), 0)
     rss, divisor = xp.where(df > 0, found.rss, 0.0), backend.clip(df, 1)
     if found.misfit is None:
         return safe_sqrt(backend, rss / divisor), df

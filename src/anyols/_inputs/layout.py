@@ -23,6 +23,14 @@ class Members:
 WINDOWS = Members()
 
 
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One that was absorbed."""
+
+    name: str
+    levels: Native  # its sorted labels, on the host
+
+
 class Design(Protocol):
     """A formula, which makes a fit's arguments from a dataframe."""
 
@@ -45,6 +53,12 @@ class Layout(NamedTuple):
     members: Members | None = None
     design: Design | None = None
     packing: Packing | None = None  # if the targets are separate, which of them share a member
+    factors: tuple[Factor, ...] = ()
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether an intercept or absorbed factors give the model one."""
+        return bool(self.lead or self.factors)
 
     def dtype(self, backend: Backend) -> DType:
         return backend.wide if self.double else backend.single
@@ -66,6 +80,10 @@ class Layout(NamedTuple):
     def check_ungrouped(self, what: str, fix: str) -> None:
         if self.members:
             raise ValueError(f"{what} is not available for a grouped or rolling fit. {fix}")
+
+    def check_unabsorbed(self, what: str) -> None:
+        if self.factors:
+            raise ValueError(f"{what} is not available with absorbed effects. Fit dummies for them instead.")
 
     def floats(self, backend: Backend, array: Array, per_row: bool = False) -> Native:
         """A result in its dtype and shape. It is a copy, so that changing it cannot change the fit."""

@@ -17,7 +17,7 @@ from anyols._inference.wald import overall, wald
 from anyols._inputs import contrasts
 from anyols._inputs.layout import listed
 from anyols._inputs.new_rows import NewRows, read_new_rows
-from anyols._results import predict, table
+from anyols._results import frame, predict, table
 from anyols._results.storage import Held
 
 
@@ -148,14 +148,19 @@ class Summary(Held):
     @property
     def r2(self) -> Native:
         """As `Fit.r2`, (..., [k])."""
+        return self._layout.floats(self._backend, self._solution.whole_r2)
+
+    @property
+    def r2_within(self) -> Native:
+        """As `Fit.r2_within`, (..., [k])."""
         return self._layout.floats(self._backend, self._solution.r2)
 
     @property
     def r2_adj(self) -> Native:
         """R² adjusted for the degrees of freedom, (..., [k])."""
         with self._open() as model:
-            ratio = (model.nobs - model.lead) / model.backend.clip(model.df_resid, 1)
-            return self._floats(1 - (1 - self._solution.r2) * ratio, model.df_resid > 0)
+            ratio = (model.nobs - int(self._layout.has_constant)) / model.backend.clip(model.df_resid, 1)
+            return self._floats(1 - (1 - self._solution.whole_r2) * ratio, model.df_resid > 0)
 
     @property
     def f(self) -> Native:
@@ -331,6 +336,7 @@ class Summary(Held):
         >>> [limit.round(2) for limit in summary.predict_interval([4], kind="observation")]
         [array([7.37]), array([12.63])]
         """
+        self._layout.check_unabsorbed("predict_interval")
         if not isinstance(kind, str) or kind not in ("mean", "observation"):
             raise ValueError(f'kind must be "mean" or "observation", but it is {kind!r}.')
         shared = float(weights) if isinstance(weights, (int, float)) else None
@@ -366,7 +372,7 @@ class Summary(Held):
         >>> list(anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().to_frame())
         ['estimate', 'stderr', 't', 'pvalue', 'lower', 'upper']
         """
-        return table.frame(self)
+        return frame.of_summary(self)
 
     def __getitem__(self, index: int | tuple[int, ...]) -> "Summary":
         """One member or target. The integers index the axes of `sigma`."""

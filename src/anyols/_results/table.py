@@ -1,4 +1,4 @@
-"""A summary as a table: in text, in HTML and as a dataframe."""
+"""A summary as a table: in text and in HTML."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyols._backend import backend_of
 from anyols._inference.covariances import counted
 
 MOST_ROWS = 60
@@ -49,30 +48,6 @@ def html(summary: Any) -> str:
         style = "font-variant-numeric:tabular-nums;border-spacing:1em 0"
         table = f'<table style="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>'
     return f"<div><p><b>{escape(title)}</b></p>{table}<p>{'<br>'.join(map(escape, notes))}</p></div>"
-
-
-def frame(summary: Any) -> Any:
-    try:
-        import pandas
-    except ImportError:
-        raise ImportError("to_frame needs pandas. Install it with: pip install pandas") from None
-    shape, targets, to_host = summary._shape, summary._layout.targets, summary._backend.to_host
-    columns = {name: getattr(summary, name) for name in ("estimate", "stderr", "t", "pvalue")}
-    columns["lower"], columns["upper"] = summary.conf_int()
-    data = {name: to_host(a if targets is None else a.mT).ravel() for name, a in columns.items()}
-    if not shape:
-        return pandas.DataFrame(data, pandas.Index(summary.names, name="parameter"))
-    axes = len(shape) - (targets is not None)
-    levels = ["member"] if axes == 1 else [f"member{axis}" for axis in range(axes)]
-    levels += ["target"] * (targets is not None) + ["parameter"]
-    values = [*map(range, shape), summary.names]
-    if targets is not None and summary._layout.target_names:
-        values[-2] = summary._layout.target_names
-    if members := summary._layout.members:
-        levels[axes - 1] = "window" if members.labels is None else "group"
-        if members.labels is not None:
-            values[axes - 1] = backend_of(members.labels).to_host(members.labels)
-    return pandas.DataFrame(data, pandas.MultiIndex.from_product(values, names=levels))
 
 
 def _table(summary: Any) -> Table:
@@ -124,16 +99,21 @@ def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
         float(to_host(a))
         for a in (summary.sigma, summary.r2, summary.r2_adj, summary.f, summary._f_tail(log=True))
     )
-    centring = "" if summary._layout.lead else " (uncentred)"
+    centring = "" if summary._layout.has_constant else " (uncentred)"
+    absorbed = [
+        f"{factor.name} ({counted(len(factor.levels), 'level')})" for factor in summary._layout.factors
+    ]
+    within = f", within {float(to_host(summary.r2_within)):.4f}" if absorbed else ""
     notes = [
         f"n = {nobs:,}{', weighted' * weighted}; residual standard error {_number(sigma)} "
         f"on {df_resid:,} degrees of freedom",
-        f"R² = {r2:.4f}{centring}, adjusted {r2_adj:.4f}".replace("nan", "NaN")
+        f"R² = {r2:.4f}{centring}, adjusted {r2_adj:.4f}{within}".replace("nan", "NaN")
         + (
             f"; F({rank:,}, {df:,}) = {_number(f)}, p = {_pvalue(log_f)}"
             if rank and not rounding.all()
             else ""
         ),
+        *[f"Absorbed effects: {', '.join(absorbed)}"] * bool(absorbed),
         *cov.notes(df),
     ]
     if not estimable.all():

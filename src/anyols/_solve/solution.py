@@ -41,6 +41,23 @@ class Undecided(Record):
     pending: Array = axes(1, 1, "bool")
 
 
+class Absorbed(Record):
+    """Fixed effects. The rest of the solution is that of the demeaned rows, without an intercept.
+
+    The fitted values are y_centre + level + (X − x_centre)·coef, plus each factor's effect for the row.
+    """
+
+    effects: Array = axes("levels", "k")  # one factor after another; NaN for a level without rows
+    level: Array = axes(1, "k")
+    x_centre: Array = axes(1, "p")
+    y_centre: Array = axes(1, "k")
+    r2_total: Array = axes(1, "k")
+    dummies_rank: Array = axes(1, 1, "integer")
+    explained: Array = axes("p", 1, "bool")  # the columns that the factors leave nothing of
+    singletons: Array = axes(1, 1, "integer")  # the rows that an effect of their own fits exactly
+    within_clusters: Array = axes(1, 1, "integer")  # the rank of factors nested in the clusters, less 1
+
+
 class Solution(Record):
     """The fitted values are y_shift + [1 | X − x_shift]·coef."""
 
@@ -64,6 +81,8 @@ class Solution(Record):
     escalated: Array | None = axes(1, 1, "bool")  # which members left the front path, and so may lack rank
     sandwich: Sandwich | None = nested(Sandwich)
     tangent: Tangent | None = nested(Tangent)
+    absorbed: Absorbed | None = nested(Absorbed)
+    dropped: Array | None = axes(1, 1, "integer")  # the rows with weight that a missing value removed
     undecided: Undecided | None = nested(
         Undecided
     )  # while it is present, rank, estimable and W are not valid
@@ -75,6 +94,16 @@ class Solution(Record):
     @property
     def lead(self) -> int:
         return self.coef.shape[-2] - self.p
+
+    @property
+    def whole_rank(self) -> Array:
+        """With the intercept, or the dummies of absorbed factors."""
+        return self.rank + (self.lead if self.absorbed is None else self.absorbed.dummies_rank)
+
+    @property
+    def whole_r2(self) -> Array:
+        """With what absorbed factors explain."""
+        return self.r2 if self.absorbed is None else self.absorbed.r2_total
 
 
 def failures(backend: Backend, *tests: Array) -> Array | None:
