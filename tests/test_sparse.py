@@ -124,13 +124,37 @@ def test_any_format(form):
     assert form != "duplicates" or (given.indices == before.indices).all()
 
 
+@pytest.mark.parametrize("limit", [0, 5000])
 @pytest.mark.parametrize("kind", ["one-hot", "full rank"])
-def test_in_a_stream(kind):
+def test_in_a_stream(kind, limit, monkeypatch):
+    monkeypatch.setattr(_tuning, "SPARSE_FACTOR", limit)
     X, Y, _ = data(kind)
     acc = anyols.Accumulator()
     for rows in np.split(np.arange(400), [3, 200]):
         acc.update(sp.csr_array(X[rows]), Y[rows])
     np.testing.assert_allclose(acc.fit().coef, anyols.fit(X, Y).coef, atol=1e-10)
+    np.testing.assert_allclose(acc.fit().summary().stderr, anyols.fit(X, Y).summary().stderr, 1e-9)
+
+
+def test_a_stream_whose_factor_cannot_fit():
+    with pytest.raises(ValueError, match="Stack the sparse chunks"):
+        anyols.Accumulator().update(sp.eye_array(9, 10**7), np.ones(9))
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-30])
+@pytest.mark.parametrize("slope", [0, 1e-9, 1e-7, 1e-5, 1])
+@pytest.mark.parametrize("case", ["no intercept", "twin columns"])
+def test_iteration_finds_a_weak_direction(case, slope, ridge, monkeypatch):
+    monkeypatch.setattr(_tuning, "SPARSE_FACTOR", 0)
+    X, Y, rng = data()
+    X[:, -1] = 1.7e9 + (weak := rng.integers(1000, size=400))
+    plain = columns(X[:, :-1], weak)  # the same span, well-conditioned
+    if case == "twin columns":
+        X = columns(X[:, :-1], wide := rng.integers(10**9, size=400), wide + weak)
+        plain = columns(plain, wide)
+    y = anyols.fit(plain, Y[:, 0]).residuals(plain, Y[:, 0]) + X[:, 0] + slope * weak / 1000
+    fit = anyols.fit(sp.csr_array(X), y, intercept=case == "twin columns", ridge=ridge)
+    assert np.linalg.norm(fit.predict(X) - X[:, 0] - slope * weak / 1000) < 1e-8 * np.linalg.norm(y)
 
 
 @pytest.mark.parametrize("options", [{}, {"ridge": 2.0}, {"ridge": [0.1, 9]}, {"weights": np.arange(400.0)}])

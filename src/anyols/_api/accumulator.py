@@ -280,7 +280,7 @@ class Accumulator:
         def grown(source: Dense) -> State:
             own = state.refined(packing_for(source))
             source = screened(source, packing=own.layout.packing)
-            limits.check_memory(source)
+            limits.check_chunk(source)
             return own._replace(
                 stream=source.backend.reserved(
                     source.workers, lambda: own.stream.plus_rows(as_sparse(source))

@@ -51,10 +51,15 @@ class Sparse(View):
         task = partial(block_moments, frame, gram, None, False)
         return self.finished(frame, self._in_blocks(frame, task, Moments.plus, gram))
 
+    @property
+    def row_length(self) -> int:
+        """The mean number of entries."""
+        return int(self.block().X.matrix.nnz) // max(1, self.n)  # type: ignore[attr-defined]
+
     def blocks(self, frame: Frame, gram: bool = False) -> Partition:
         """Sized by their entries. Adding up m × m products must cost little beside making them."""
-        backend, X = self.backend, self.block().X
-        each = 2 + self.k + X.matrix.nnz // max(1, self.n) + int(backend.count(frame.x_shift.mT != 0)[0, 0])  # type: ignore[attr-defined]
+        backend = self.backend
+        each = 2 + self.k + self.row_length + int(backend.count(frame.x_shift.mT != 0)[0, 0])
         return divide(backend, self.n, each, 16, min(gram * 2 * self.m**2 // each, self.n // 2) + 1)
 
     def _in_blocks(

@@ -12,14 +12,25 @@ from anyols._errors import TooLargeError
 
 def check_memory(source: Source, may_iterate: bool = False) -> None:
     """The factors of a problem, and its results."""
-    n, m, k = source.n, source.m, source.k
-    if source.sparse and is_iterative(source):
-        if may_iterate:
-            return
+    if not (source.sparse and is_iterative(source)):
+        _check_factors(source, source.n, "Use fewer columns or members, or a sparse X.")
+    elif not may_iterate:
         raise ValueError(
-            f"X is sparse, with {source.p:,} columns. Beyond {_tuning.SPARSE_FACTOR:,}, only anyols.fit "
-            "takes it, and only without nonnegative."
+            f"X is sparse, with {source.p:,} columns. Beyond {_tuning.SPARSE_FACTOR:,}, ridge_cv and "
+            "nonnegative do not take it."
         )
+
+
+def check_chunk(source: Source) -> None:
+    """A stream keeps a factor, however few entries its rows have."""
+    if source.sparse and is_iterative(source):
+        _check_factors(source, source.m, "Stack the sparse chunks and use anyols.fit, which needs no factor.")
+    else:
+        check_memory(source)
+
+
+def _check_factors(source: Source, n: int, fix: str) -> None:
+    m, k = source.m, source.k
     if not source.batch and m + k < 1000:
         return
     side, members = min(n, m), math.prod(source.batch)
@@ -28,9 +39,9 @@ def check_memory(source: Source, may_iterate: bool = False) -> None:
     if needed > 2**28 and needed > (memory := source.backend.memory()):
         batch = f" in each of {members:,} members" if members > 1 else ""
         raise TooLargeError(
-            f"Fitting {n:,} rows by {source.p:,} columns{batch} needs about {needed / 1e9:,.1f} GB "
+            f"Fitting {source.n:,} rows by {source.p:,} columns{batch} needs about {needed / 1e9:,.1f} GB "
             f"for its {side:,} × {side:,} factors and results, but the device has {memory / 1e9:,.1f} GB. "
-            "Use fewer columns or members, or a sparse X."
+            + fix
         )
 
 

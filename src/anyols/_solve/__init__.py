@@ -18,7 +18,8 @@ ridge        the front path for ridge on many float32 columns, which leaves the 
 wide         the front path for more columns than rows
 spectrum     its factor for dependent rows, or for many penalties
 centring     the reflection that sets the intercept apart
-iterative    conjugate gradients, for a sparse X with too many columns for a factor
+conjugate    conjugate gradients
+iterative    their use for a sparse X with too many columns for a factor
 tangent      what derivatives need of a solve
 
 The notation is the same throughout, and every array ends in (rows, columns) after the batch axes.

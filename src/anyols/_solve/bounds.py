@@ -26,6 +26,7 @@ TEXT_ROUNDING = 2e-14  # of a number that was written with 15 digits, and then u
 WEAK_PIVOT = 1e-8  # the share of a column's squares that the earlier ones leave, if it may depend on them
 CLEAR_SHARE = 1e-4  # a column with less of a dependence, or so much smaller than the others in it, needs care
 MAX_ITERATIONS = 10_000  # conjugate gradients gain a digit in about κ of them
+STEP_ROUNDING = 1e-13  # what many of them can leave in the gradient, relative to their length
 UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
 
 
@@ -293,14 +294,29 @@ def iteration_suffices(gamma: Array, gain: Array, softest: Array) -> Array:
     """Whether conjugate gradients have b to 1e-8. `gamma` is the gradient's squared norm, and `gain` bᵀ·G·b.
 
     The error is at most the gradient over G's least eigenvalue. `softest` may be well above that, hence
-    the margin.
+    the margin. No step can bring the gradient under their own rounding.
     """
-    return gamma <= 1e-22 * softest * gain
+    return gamma <= (1e-22 * softest + STEP_ROUNDING**2) * gain
 
 
-def slopes_are_bounded(gradient: Array, ridge: Operand, size: Array) -> Array:
+def slopes_are_bounded(gradient: Array, size: Array, ridge: Array) -> Array:
     """The same where λ bounds that eigenvalue, from the squared norms of the gradient and of b."""
     return (gradient <= 1e-17 * ridge * ridge * size) | (ridge == 0)
+
+
+def gradient_rounding(backend: Backend, y_squares: Array, row_length: float) -> Array:
+    """The squares of a gradient, for a unit diagonal, that a rounding of each entry of X could explain."""
+    return backend.eps[backend.wide] ** 2 * (1 + row_length) * y_squares
+
+
+def gradient_is_rounding(squares: Array, gain: Array, floor: Array) -> Array:
+    """The steps add rounding of their own, in proportion to how far they have moved the fitted values."""
+    return squares <= floor + STEP_ROUNDING**2 * gain
+
+
+def solve_was_short(gain: Array, floor: Array) -> Array:
+    """Whether they added so little that the `floor` was reached."""
+    return STEP_ROUNDING**2 * gain <= floor
 
 
 def ridge_is_faint(ridge: Array, squares: Array) -> Array:

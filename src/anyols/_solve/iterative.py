@@ -1,8 +1,7 @@
-"""For a sparse X with too many columns for a factor: conjugate gradients (Hestenes and Stiefel, 1952).
+"""For a sparse X with too many columns for a factor: solve (G + λI)·b = g by products with X alone.
 
-They solve (G + λI)·b = g by products with X alone, where G is that of the centred columns. Dividing by G's
-diagonal removes the columns' units. From b = 0 they stay in the row space, so in the new units b has the
-least norm.
+G is that of the centred columns. A direction that is far weaker than the rest hardly shows in the gradient.
+So unless λ bounds its effect, more solves on the residuals go on until the gradient is mere rounding.
 """
 
 from __future__ import annotations
@@ -12,55 +11,14 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from anyols._backend import Array, Backend, Operand
+from anyols._backend import Array
+from anyols._data.moments import Moments
 from anyols._data.partition import run
 from anyols._data.sparse import Sparse
 from anyols._errors import BadValues
 from anyols._solve import bounds
+from anyols._solve.conjugate import ConjugateGradients
 from anyols._solve.solution import UNKNOWN_RANK, Solution
-
-
-def conjugate_gradients(
-    backend: Backend,
-    apply: Callable[[Array], Array],
-    g: Array,
-    diagonal: Array,
-    scale: Array | None = None,
-    ridge: Operand = 0.0,
-) -> Array:
-    """Solve apply(b) = g for each column of g. Where `diagonal` is 0, so is b.
-
-    `scale` is the preconditioner, if not 1 / diagonal. `ridge` is the least curvature that there may be.
-    """
-    xp, inverse = backend.xp, 1 / backend.xp.where(diagonal > 0, diagonal, math.inf)
-    scale = inverse if scale is None else scale
-
-    def dot(first: Array, second: Array) -> Array:
-        return xp.vecdot(first, second, axis=-2)[..., None, :]
-
-    b, direction = xp.zeros_like(g), scale * g
-    gamma = dot(g, direction)
-    gain, softest = xp.zeros_like(gamma), xp.ones_like(gamma)  # bᵀ·G·b, and the least curvature met so far
-    for _ in range(bounds.MAX_ITERATIONS):
-        done = bounds.iteration_suffices(gamma if scale is inverse else dot(g, inverse * g), gain, softest)
-        if backend.any(done):
-            done = done & bounds.slopes_are_bounded(dot(g, g), ridge, dot(b, b))
-        if not backend.any(active := ~done):
-            return b
-        curvature = dot(direction, image := apply(direction))
-        if not backend.all((curvature > 0) | done):
-            break
-        alpha = xp.where(active, gamma / curvature, 0.0)
-        softest = xp.where(
-            active, xp.minimum(softest, curvature / dot(direction, diagonal * direction)), softest
-        )
-        b, g, gain, before = b + alpha * direction, g - alpha * image, gain + alpha * gamma, gamma
-        gamma = dot(g, scaled := scale * g)
-        direction = scaled + xp.where(active, gamma / before, 0.0) * direction
-    raise ValueError(
-        f"The iterative solve did not converge: the {g.shape[-2]:,} columns of the sparse X are too nearly "
-        "dependent. Pass a larger ridge, or remove columns."
-    )
 
 
 class Products:
@@ -88,26 +46,56 @@ class Products:
             centred > (noise * noise).mT + bounds.rounding(backend, backend.wide) * squares, centred, 0.0
         )
 
-    def solved(self, g: Array, ridge: Array | None) -> Array:
-        """(G + λI)⁻¹·g."""
-        backend, xp = self.backend, self.backend.xp
-        g = xp.where(self.squares > 0, g, 0.0)
+    def gradient(self, moments: Moments) -> Array:
+        """Xᵀr for the centred columns."""
+        lead = self.sums.shape[-1]
+        return moments.cross[lead:, :] - self.sums @ (moments.cross[:lead, :] / self.weight)
 
-        def apply(v: Array) -> Array:
-            image = self._summed(lambda panel: panel.transposed(panel.times(v)))
-            image -= self.sums @ (self.sums.mT @ v / self.weight)
-            image *= self.squares > 0
-            return image if ridge is None else image + ridge * v
-
-        if ridge is None:
-            return conjugate_gradients(backend, apply, g, self.squares)
-        # Scaled steps leave the row space, and only the ridge brings them back. Where it is too weak for
-        # that, or most directions are outside, go without the scaling.
-        present, diagonal = self.squares > 0, self.squares + ridge
+    def is_faint(self, ridge: Array) -> Array:
+        """Scaled steps leave the row space, and only the ridge brings them back. It may be too weak for
+        that, or most directions may be outside."""
+        xp, present = self.backend.xp, self.squares > 0
         typical = xp.exp(xp.sum(xp.log(xp.where(present, self.squares, 1.0))) / max(1, int(xp.sum(present))))
-        plain = (ridge > 0) & (bounds.ridge_is_faint(ridge, typical) | (self.moments.nobs < xp.sum(present)))
-        scale = xp.where(plain, backend.widened(present), 1 / xp.where(diagonal > 0, diagonal, math.inf))
-        return conjugate_gradients(backend, apply, g, diagonal, scale, xp.where(plain, 0.0, ridge))
+        return bounds.ridge_is_faint(ridge, typical) | (self.moments.nobs < xp.sum(present))
+
+    def solved(self, g: Array, ridge: Array | None, floor: Array | None = None) -> Array:
+        """(G + λI)⁻¹·g. With a `floor`, the steps go on until the gradient's squares are under it."""
+        backend, xp, present = self.backend, self.backend.xp, self.squares > 0
+        ridge = backend.full((1, 1), 0.0) if ridge is None else ridge
+        diagonal, unscaled = self.squares + ridge, (ridge > 0) & self.is_faint(ridge)
+        scale = xp.where(unscaled, backend.widened(present), 1 / xp.where(diagonal > 0, diagonal, math.inf))
+        state = ConjugateGradients(
+            backend, lambda v: self._times_G(v) + ridge * v, xp.where(present, g, 0.0), diagonal, scale
+        )
+        for _ in range(bounds.MAX_ITERATIONS):
+            if floor is not None:
+                done = bounds.gradient_is_rounding(state.gradient_squares, state.gain, floor)
+            elif backend.any(
+                done := bounds.iteration_suffices(state.gradient_squares, state.gain, state.softest)
+            ):
+                sizes = state.dot(state.g, state.g), state.dot(state.b, state.b)
+                done = done & bounds.slopes_are_bounded(*sizes, xp.where(unscaled, 0.0, ridge))
+            if not backend.all(state.softest > 0):
+                break
+            if backend.all(done):
+                return state.b
+            state.step(~done)
+        raise ValueError(
+            f"The iterative solve did not converge: the {g.shape[-2]:,} columns of the sparse X are too "
+            "nearly dependent. Pass a larger ridge, or remove columns."
+        )
+
+    def _times_G(self, v: Array) -> Array:
+        """The rows are centred before they are summed, so a weak direction keeps its digits."""
+        backend, mean, lead = self.backend, self.sums.mT @ v / self.weight, self.sums.shape[-1]
+
+        def of_panel(panel: Any) -> Array:
+            fitted = panel.times(v)
+            if lead:
+                fitted -= panel.ones * mean
+            return backend.join(backend.cross(panel.ones, fitted), panel.transposed(fitted), axis=-2)
+
+        return self.gradient(Moments(cross=self._summed(of_panel))) * (self.squares > 0)
 
     def _summed(self, task: Callable[[Any], Array]) -> Array:
         workers = self.blocks.workers
@@ -119,14 +107,25 @@ class Products:
 
 
 def iterated(source: Sparse, ridge: Array | None) -> Solution:
-    backend, xp, lead, products = source.backend, source.backend.xp, source.lead, Products(source)
+    backend, xp, products = source.backend, source.backend.xp, Products(source)
     frame, moments, weight = products.frame, products.moments, products.weight
     y_mean, unit = moments.y_sums / weight, backend.norms(moments.cross)
     unit = xp.where(unit > 0, unit, 1.0)
-    slopes = unit * products.solved((moments.cross[lead:, :] - products.sums @ y_mean) / unit, ridge)
-    b = backend.join(y_mean - products.sums.mT @ slopes / weight, slopes, axis=-2)
-    rss = source.moments(frame.replace(coef=b), gram=False).squares
-    tss = moments.y_squares - backend.squares(y_mean) * weight
+
+    def with_level(slopes: Array) -> tuple[Array, Moments]:
+        b = backend.join(y_mean - products.sums.mT @ slopes / weight, slopes, axis=-2)
+        return b, source.moments(frame.replace(coef=b), gram=False)
+
+    b, left = with_level(slopes := unit * products.solved(products.gradient(moments) / unit, ridge))
+    y_squares = moments.squares / unit / unit
+    floor = bounds.gradient_rounding(backend, y_squares, source.row_length)
+    for _ in range(bounds.MAX_STEPS if ridge is None or backend.any(products.is_faint(ridge)) else 0):
+        g = (products.gradient(left) - (0.0 if ridge is None else ridge * slopes)) / unit
+        change = products.solved(g, ridge, floor)
+        b, left = with_level(slopes := slopes + unit * change)
+        if backend.all(bounds.solve_was_short(xp.vecdot(g, change, axis=0), floor)):
+            break
+    rss, tss = left.squares, moments.y_squares - backend.squares(y_mean) * weight
     r2 = xp.where(tss > bounds.tolerances(source).rss * moments.y_squares, 1 - rss / tss, math.nan)
     b, rss = (xp.where(moments.nobs > 0, a, math.nan) for a in (b, rss))
     rank, estimable = (
