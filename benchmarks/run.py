@@ -13,7 +13,7 @@ from worker import Suite, Worker
 
 # The seconds for which each contender is timed.
 SUITES = dict(targets=1.5, gradients=1.5, inference=1.5, streams=1.5, groups=1.5, interfaces=0.4, sweep=0.3)
-SUITES |= dict(models=1.0, flaws=1.0, linear_models=1.0)
+SUITES |= dict(models=1.0, flaws=1.0, linear_models=1.0, panels=1.5)
 
 
 def case_names(suite, parts):

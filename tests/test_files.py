@@ -107,7 +107,7 @@ def absurd():
         (lambda: b"x,y\n1,2\n", "not from anyols"),
         (lambda: changed("fit-1.npz")[:-40], "damaged"),
         (npz, "no anyols header"),
-        (lambda: changed("fit-1.npz", {"version": 2}), "version 2.*Upgrade"),
+        (lambda: changed("fit-1.npz", {"version": 3}), "version 3.*Upgrade"),
         (lambda: changed("fit-1.npz", coef=absurd()), "declares the shape"),
         (lambda: changed("fit-1.npz", coef=npy(np.array([{}]))), "coef"),
         (lambda: changed("fit-1.npz", root=npy(np.eye(5))), "do not fit"),

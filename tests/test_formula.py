@@ -107,7 +107,7 @@ def test_refusals(fit, tmp_path):
         (TypeError, "'price' holds numbers as text", "y ~ I(2 * price)", {}),
         (ValueError, "Put its columns in data", "y ~ I(DATA.x)", {}),
         (ValueError, "weights has a missing value", "y ~ x", {"weights": np.where(x == 2, np.nan, 1)}),
-        (ValueError, "each side", "y ~ x | g", {}),
+        (ValueError, "no third part", "y ~ x | g | x", {}),
         (ValueError, "cannot be read", "y ~ (x", {}),
         (ValueError, "absent", "y ~ absent", {}),
         (ValueError, "lacks the column 'w'", "y ~ x", {"weights": "w"}),
@@ -283,7 +283,7 @@ def test_bases_of_long_integers(fit, term):
 
 
 def test_the_docstring_example(fit):
-    assert doctest.testmod(anyols.formula) == (0, 5)
+    assert doctest.testmod(anyols.formula) == (0, 11)
 
 
 @pytest.mark.parametrize(

@@ -26,13 +26,21 @@ DEFLATE = 6  # parameters; with as many, a few dependences are sought without an
 SPARSE_FACTOR = 5000  # columns; a sparse X with more is solved by iteration
 SPARSE_DUMMIES = 2**22  # entries; a formula builds a factor's dummies sparse if they would have more,
 SPARSE_LEVELS = 32  # and if it has more levels than this
+TRIAL_STEPS = (
+    5  # of conjugate gradients on absorbed levels, to see whether a sparse factor would be sooner done
+)
+LEVELS_FACTOR = 2**22  # entries; that factor may always have so many
+DENSE_TABLE = 2  # cells for each row; a table of two factors' levels with no more is held dense
+DEMEANED_COLUMNS = 3  # the least at a time
 SMALL_BACKWARD = 2**17  # entries; a backward pass over no more is mostly overhead, of which NumPy has less
 FEW_FAILED = 1 / 8  # a share of a piece's members; so few wait for the others of their batch
 LARGE_GROUP = 2**22  # entries; a larger group is read in place, a block at a time
 SMALL_CHUNK = 2**11  # entries; a stream keeps a chunk with no more as it is
 LARGE_FRAME = 2**18  # entries; a smaller dataframe's columns are put together at once
 STRIDE_RUNS = 16  # runs of 16 rows; the windows that end in such a stride share their work
-LONG_WINDOW = 3  # strides; most of a longer window is one digest
+CELL_ROWS = 64  # windows of uneven lengths share their work while their two ends move by so many rows
+LONG_WINDOW = 3  # strides or cells; most of a longer window is made of digests
+MANY_FAILED = 8  # times the rows; if the windows to be solved again hold more, small digests are worth making
 
 # NumPy's kernels
 NARROW = 12  # columns; so few are fastest as one column-major array

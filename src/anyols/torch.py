@@ -156,6 +156,7 @@ def to_linear(fit: anyols.Fit) -> Any:
     Linear(in_features=1, out_features=1, bias=True)
     """
     check_fit(fit)
+    fit._layout.check_unabsorbed("to_linear")
     if fit._batch:
         raise ValueError(
             f"fit is a batch of shape {fit._batch}, but a layer holds one regression. Fit one member."

@@ -8,12 +8,15 @@ from typing import Any, Literal
 
 from numpy import ndarray
 
+from anyols._api.absorb import fit_absorbed
+from anyols._api.dropped import with_dropped
 from anyols._api.pipeline import PLAIN, Options, estimate, present, run
 from anyols._api.sparse import check_live_y, fit_with_live_y
 from anyols._backend import NUMPY, Array, backend_of, is_dask, is_host_data, on_its_gpu
 from anyols._inputs.arrays import read_flag, read_ridge, unwrapped
 from anyols._inputs.compute_on import read_compute_on
 from anyols._inputs.cov import HAC, Cluster, labels_of, read_cov
+from anyols._inputs.factors import for_messages, named_factors
 from anyols._inputs.layout import CONSTRAINED
 from anyols._inputs.packing import packing_for
 from anyols._inputs.problem import Problem, read_problem
@@ -28,6 +31,7 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     counts: Any = None,
+    absorb: Any = None,
     ridge: Any = 0.0,
     nonnegative: bool = False,
     cov: str | Cluster | HAC = "classical",
@@ -55,6 +59,9 @@ def fit(
         Precision weights, as in R's `lm`. Booleans are a mask. A row of weight 0 may hold anything.
     counts : array, (..., n), optional
         How many times each row occurs.
+    absorb : array, (n,), or a list, dataframe or dict of them, optional
+        Fixed effects: for each factor, a label of any type for each row. The slopes are those of the fit with
+        a dummy for every level, but no dummy is built. See `Fit.effects`.
     ridge : float or array, (...) or (..., k)
         Adds `ridge * sum(coef**2)` to the sum of squares. The intercept has no penalty. With one more axis
         than the batch, each target has its own.
@@ -104,10 +111,14 @@ def fit(
     if not (type(X) is type(y) is ndarray) and is_dask(X := unwrapped(X)) | is_dask(y := unwrapped(y)):
         from anyols._api.dask import fit_dask
 
+        if absorb is not None:
+            raise TypeError("absorb needs all the rows in memory, so it takes no Dask input. Use .compute().")
         return fit_dask(
             X, y, intercept, weights, counts, ridge, nonnegative, cov, missing, compute_on, progress
         )
-    problem = read_problem(X, y, intercept, weights, counts, missing, None, labels_of(cov))
+    factors = {} if absorb is None else named_factors(absorb)
+    named = labels_of(cov) | for_messages(factors) if factors else labels_of(cov)
+    problem = given = read_problem(X, y, intercept, weights, counts, missing, None, named)
     labels: Sequence[Array]
     penalty, options, labels = (
         read_ridge(problem.source.backend, ridge, problem.source.batch, problem.layout.targets),
@@ -121,7 +132,11 @@ def fit(
     if nonnegative is not False and read_flag(nonnegative, "nonnegative"):
         options = options._replace(nonnegative=True)
         problem = problem._replace(layout=problem.layout._replace(no_inference=CONSTRAINED))
-    return fit_problem(problem, penalty, labels, options, (X, y, weights, counts, ridge))
+    if factors:
+        result = fit_absorbed(problem, factors, penalty, labels, options)
+    else:
+        result = fit_problem(problem, penalty, labels, options, (X, y, weights, counts, ridge))
+    return with_dropped(result, given.source) if given.source.drop else result
 
 
 def fit_problem(

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Literal
 
 from anyols import _tuning
+from anyols._api.dropped import with_dropped
 from anyols._api.pipeline import Options, estimate, present, run
 from anyols._api.progress import watched
 from anyols._autodiff.tracking import completed
@@ -77,8 +79,8 @@ def fit_groups(
     problem = read_problem(
         X, y, intercept, weights, counts, missing, labels=group_labels(groups) | labels_of(cov)
     )
-    problem.check_dense("fit_groups")
-    grouping, source = read_groups(groups, problem.source)
+    problem = problem.dense_for("fit_groups")
+    grouping, source = read_groups(groups, given := problem.source)
     penalty = read_ridge(source.backend, ridge, (*source.batch, len(grouping.sizes)), problem.layout.targets)
     kind, ways, source = read_cov(cov, source)
     options, shown = Options(kind, read_compute_on(compute_on, source)), read_flag(progress, "progress")
@@ -95,7 +97,8 @@ def fit_groups(
     layout = problem.layout._replace(cov=kind, members=Members(grouping.labels))
     layout = layout._replace(no_inference=CONSTRAINED) if nonnegative else layout
     problem = problem._replace(source=source, layout=layout)
-    return present(problem, run(problem, work, penalty, ways), penalty)
+    fit = present(problem, run(problem, work, penalty, ways), penalty)
+    return with_dropped(fit, given, partial(grouping.sums, given.backend)) if given.drop else fit
 
 
 def _fit_all(

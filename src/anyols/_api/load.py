@@ -68,7 +68,7 @@ def load(path: str | os.PathLike[str] | IO[bytes], like: Any = None) -> Any:
         accumulator = Accumulator()
         accumulator._restore(header, arrays, like)
         return accumulator
-    layout = storage.layout_from(header, arrays.pop("groups", None))
+    layout = storage.layout_from(header, arrays)
     return Fit(storage.from_file(storage.solution_from(arrays), backend_of(like)), layout)
 
 
@@ -80,7 +80,7 @@ def _check(header: dict[str, Any], arrays: dict[str, Native]) -> None:
         declared = Accumulator(header["intercept"], header["batch_shape"]).batch_shape
         if not arrays and "eps" not in header:
             return
-    layout, (*batch, _, p) = storage.layout_from(header), arrays["x_shift"].shape
+    layout, (*batch, _, p) = storage.layout_from(header, arrays), arrays["x_shift"].shape
     members = tuple(batch[: len(batch) - layout.separate])
     sizes = {
         1: 1,
@@ -99,19 +99,24 @@ def _check(header: dict[str, Any], arrays: dict[str, Native]) -> None:
         unsaved = [
             "failed",
             "escalated",
-            "dropped",
-            *Absorbed.SCHEMA,
+            *([] if layout.factors else Absorbed.SCHEMA),
             *Tangent.SCHEMA,
             *Undecided.SCHEMA,
             *([] if robust else Sandwich.SCHEMA),
         ]
         fields = {name: field for name, field in Solution.fields().items() if name not in unsaved}
-        sizes |= {"r": r, "1+r": 1 + r, "r·r": r * r}
+        sizes |= {"r": r, "1+r": 1 + r, "r·r": r * r, "levels": sum(len(a.levels) for a in layout.factors)}
         described = described and bool(members or not layout.members)
-        if header["members"] == "groups":
-            arrays = dict(arrays)
-            if (shape := arrays.pop("groups").shape) != members[-1:]:
-                raise ValueError(f"it has {members[-1]} groups, but labels of shape {shape}")
+        if header["members"] == "groups" and (shape := arrays["groups"].shape) != members[-1:]:
+            raise ValueError(f"it has {members[-1]} groups, but labels of shape {shape}")
+        labels = storage.labels_of(layout)
+        described = described and all(a.ndim == 1 for a in labels.values())
+        for _, own, codes, _ in layout.members.index if layout.members else ():
+            described = described and len(own if codes is None else codes) == members[-1]
+            described = described and (
+                codes is None or (codes.dtype.kind == "i" and ((codes >= -1) & (codes < len(own))).all())
+            )
+        arrays = {name: a for name, a in arrays.items() if name not in labels}
     if not described:
         raise ValueError("its header does not describe its arrays")
-    storage.check_arrays(arrays, fields, sizes, optional={"misfit"})
+    storage.check_arrays(arrays, fields, sizes, optional={"misfit", "dropped"})

@@ -116,7 +116,7 @@ def estimate(
     later = None
     if home.tracked:
         found, later = tracked(source, ridge, with_batch(home, found, found.coef.shape[:-2]))
-    return _with_covariance(source, found, ridge, labels, options), later
+    return with_covariance(source, found, ridge, labels, options), later
 
 
 def screened(source: Rows, fixed: bool = False, packing: Packing | None = None) -> Rows:
@@ -163,7 +163,7 @@ def _from_values(
     found = _solved(source, ridge, options, setting)
     if found.escalated is not None or found.W is None:  # the front path vouches for some rows
         values.check_some_rows(source, found.nobs)
-    return _with_covariance(source, found, ridge, labels, options) if options.cov.is_robust else found
+    return with_covariance(source, found, ridge, labels, options) if options.cov.is_robust else found
 
 
 def _solved(source: Source, ridge: Array | None, options: Options, setting: Setting) -> Solution:
@@ -236,7 +236,7 @@ def _on_gpu(
         )
 
 
-def _with_covariance(
+def with_covariance(
     source: Source, found: Solution, ridge: Array | None, labels: Sequence[Array], options: Options
 ) -> Solution:
     backend, cov, batch = source.backend, options.cov, source.batch

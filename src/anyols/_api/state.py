@@ -56,7 +56,8 @@ class State(NamedTuple):
         names = {}
         for field in ("features", "target_names"):
             theirs, own = getattr(new.layout, field), getattr(self.layout, field)
-            if theirs and own and theirs != own:
+            columns = field == "features" or self.layout.targets is not None  # one target may change its name
+            if columns and theirs and own and theirs != own:
                 raise ValueError(
                     f"{subject} has the columns {listed(theirs)}, but the rows so far have {listed(own)}."
                 )

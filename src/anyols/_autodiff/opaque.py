@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple
 
 from anyols._backend import Array, Attempt, Backend, Shape, Spec, Task
-from anyols._data.records import Some
-from anyols._data.source import Dense
+from anyols._data.records import Some, each
+from anyols._data.source import Dense, Storage
 
 
 class Setting(NamedTuple):
@@ -93,11 +93,16 @@ class Opaque(Generic[Some]):
 
 def _packed(source: Dense, other: Array | None, setting: Setting) -> tuple[list[Array | None], list[int]]:
     double = source.dtype != source.backend.single
-    return [*source.arrays, other], [source.lead, double, source.drop, *setting]
+    return [*source.arrays, other, source.origin and source.origin.noise], [
+        source.lead,
+        double,
+        source.drop,
+        *setting,
+    ]
 
 
 def _arguments(backend: Backend, arrays: Sequence[Any], options: Sequence[int]) -> tuple[Dense, Any, Setting]:
-    (X, y, weights, counts, other), (lead, double, drop, *setting) = arrays, options
+    (X, y, weights, counts, other, noise), (lead, double, drop, *setting) = arrays, options
     # vmap may have added batch axes, even some along which only `other` varies.
     lengths = zip(*(a.shape[:-2] for a in arrays if a is not None), strict=True)
     batch = tuple(next((length for length in axis if length != 1), 1) for axis in lengths)
@@ -105,7 +110,7 @@ def _arguments(backend: Backend, arrays: Sequence[Any], options: Sequence[int]) 
         y = backend.xp.broadcast_to(y, (*batch, *y.shape[-2:]))
     dtype = backend.wide if double else backend.single
     return (
-        Dense(backend, batch, lead, dtype, X, y, weights, counts, bool(drop)),
+        Dense(backend, batch, lead, dtype, X, y, weights, counts, bool(drop), each(Storage.of_noise, noise)),
         other,
         Setting(*map(bool, setting)),
     )

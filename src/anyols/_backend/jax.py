@@ -13,7 +13,7 @@ import numpy as np
 
 from anyols import _tuning
 from anyols._backend.numpy import NUMPY
-from anyols._backend.portable import THIRD_ORDER, Backend
+from anyols._backend.portable import THIRD_ORDER, Backend, HostMap
 from anyols._backend.tasks import PYTREES, Attempt, Task
 from anyols._backend.types import DType, Native
 
@@ -76,6 +76,24 @@ class JaxBackend(Backend):
             return Backend.call(JaxBackend(), task, detached, options)
 
         return _staged(task, detached, tuple(options))
+
+    def linear(self, forward: HostMap, adjoint: HostMap, array: Native) -> Native:
+        """JAX transposes a callback only as a solve, which must be square. So both maps are padded."""
+        values: Native = super().linear(forward, adjoint, array)
+        if not _is_tracer(array):
+            return values
+        size = max(len(array), len(values))
+
+        def solve(host_map: HostMap, rows: int, _: Any, b: Native) -> Native:
+            def run(_: Any, arrays: Sequence[Native], __: Any) -> list[Native]:
+                result = host_map(arrays[0][:rows])
+                return [np.pad(result, ((0, size - len(result)), (0, 0)))]
+
+            return _call_back(Task("linear", run, lambda *_: [(b.shape, b.dtype)]), [b], ())[0]
+
+        padded = xp.pad(_zero(array), ((0, size - len(array)), (0, 0)))
+        maps = partial(solve, forward, len(array)), partial(solve, adjoint, len(values))
+        return values + jax.lax.custom_linear_solve(lambda b: b, padded, *maps)[: len(values)]
 
     def attempt(self, task: Task, arrays: Sequence[Native], options: Sequence[int]) -> list[Native] | None:
         found = _attempt(task, list(arrays), tuple(options))
@@ -142,7 +160,7 @@ def _call_back(task: Task, arrays: Sequence[Native], options: Sequence[int]) -> 
         jax.ShapeDtypeStruct(*(((*shape, 2), np.uint32) if _is_long(kind) else (shape, kind)))
         for shape, kind in specs
     ]
-    results = jax.pure_callback(on_host, outputs, *words)
+    results = jax.pure_callback(on_host, outputs, *words, vmap_method="sequential")
     return [recast(a, kind) if _is_long(kind) else a for a, (_, kind) in zip(results, specs, strict=True)]
 
 

@@ -119,16 +119,28 @@ class _Countdown(torch.autograd.Function):  # type: ignore[misc]
 
 
 class Linear(torch.autograd.Function):  # type: ignore[misc]
-    """A linear map on the host. Its backward pass is another."""
+    """A linear map of each column, on the host. Its backward pass is another."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: Native, apply: Any, forward: HostMap, adjoint: HostMap) -> Native:
-        ctx.rest = apply, adjoint, forward
+    def forward(tensor: Native, apply: Any, forward: HostMap, adjoint: HostMap) -> Native:
         return apply(forward, adjoint, tensor)
 
     @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Native) -> None:
+        _, ctx.run, ctx.map, ctx.adjoint = inputs
+
+    @staticmethod
     def backward(ctx: Any, grad: Native) -> tuple[Native, ...]:
-        return Linear.apply(grad, *ctx.rest), None, None, None
+        return Linear.apply(grad, ctx.run, ctx.adjoint, ctx.map), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Native, *_: None) -> Native:
+        return Linear.apply(tangent, ctx.run, ctx.map, ctx.adjoint)
+
+    @staticmethod
+    def vmap(_: Any, axes: Sequence[int], tensor: Native, *rest: Any) -> tuple[Native, int]:
+        columns = tensor.movedim(axes[0], -1)
+        return Linear.apply(columns.flatten(1), *rest).unflatten(1, columns.shape[1:]), 2
 
 
 class OnDemand(torch.autograd.Function):  # type: ignore[misc]

@@ -28,6 +28,7 @@ class Block(NamedTuple):
     counts: Array | None = None
     used: Array | None = None  # which rows count, or None if all do. The others may hold anything
     unit: Array | None = None  # a factor for √weight
+    leverage: Array | None = None  # what absorbed effects add to each row's
 
     @property
     def n(self) -> int:

@@ -15,6 +15,7 @@ from anyols._data.partition import Partition, divide, fold
 from anyols._data.records import Tree, each, leaves
 
 Result = TypeVar("Result")
+_EPS = 2.0**-52
 
 
 class Storage(NamedTuple):
@@ -25,6 +26,20 @@ class Storage(NamedTuple):
     offset: Array | None = None  # (1, p): what was subtracted from the rounded columns since
     blur: float = 0.0  # the relative error of rows that stand in for others
     verbatim: bool = True  # whether these are the user's own numbers, and not the result of other arithmetic
+
+    @staticmethod
+    def of_noise(noise: Array) -> Storage:
+        """For computed rows, each of whose entries may be off by `noise`, (1, p)."""
+        return Storage(_EPS, True, noise / (2 * _EPS), verbatim=False)
+
+    @property
+    def noise(self) -> Array | None:
+        """The reverse."""
+        return None if self.offset is None else self.offset * (2 * self.eps)
+
+    def about(self, shift: Array) -> Storage:
+        """For rows from which a further shift was subtracted."""
+        return self._replace(offset=shift if self.offset is None else self.offset + shift)
 
 
 class Source:
@@ -242,7 +257,12 @@ class Dense(Source):
         if (worker := home.worker(arrays)) is home:
             return self.on(home, self.arrays), given
         rows = [a if a is None else home.to_host(a) for a in self.arrays]
-        return self.on(worker, rows), each(home.to_host, given)
+        origin = self.origin and self.origin._replace(offset=each(home.to_host, self.origin.offset))
+        return self.on(worker, rows).replace(origin=origin), each(home.to_host, given)
+
+    def with_gaps_masked(self) -> Dense:
+        """With a weight of 0 in the rows to drop."""
+        return self.masked(self.block().used).replace(drop=False) if self.drop else self
 
     def masked(self, keep: Any) -> Dense:
         """With a weight of 0 in the rows that are not to be kept."""

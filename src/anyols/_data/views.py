@@ -88,8 +88,10 @@ class Offloaded(View):
         return self.backend.xp.empty(shape, dtype=like.dtype, device=self.backend.device)
 
     def storage(self) -> Storage:
-        eps, rounded, *_ = self.inner.storage()
-        return Storage(eps, rounded if isinstance(rounded, bool) else self.backend.from_host(rounded))
+        storage, send = self.inner.storage(), self.backend.from_host
+        rounded = storage.rounded if isinstance(storage.rounded, bool) else send(storage.rounded)
+        offset = each(lambda a: send(self.inner.backend.to_host(a)), storage.offset)
+        return storage._replace(rounded=rounded, offset=offset)
 
 
 class Units(Record):

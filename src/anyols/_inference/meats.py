@@ -21,7 +21,7 @@ def independent(source: Source, scorer: Scorer, power: int) -> Meat:
         if block.counts is not None:  # each copy of a row has a score of its own
             errors = errors / xp.sqrt(rows.counts)
         if power:
-            rest = 1 - rows.leverage(backend)
+            rest = 1 - rows.leverage(backend) - (0.0 if block.leverage is None else block.leverage)
             if scorer.probes is None:
                 high = xp.sum(backend.cast(rest < 0.1, backend.integer), axis=-2, keepdims=True)
             else:  # a row of leverage 1 says nothing of its own variance

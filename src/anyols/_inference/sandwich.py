@@ -27,6 +27,9 @@ def with_sandwich(source: Source, found: Solution, cov: Covariance, labels: Sequ
     sigma, df = residual_scale(backend, found)
     unit = backend.xp.where(sigma > 0, backend.detach(sigma), 1.0)
     scorer = Scorer(basis_of(backend, found), unit, backend.widened(found.nobs), df)
+    if found.absorbed is not None:  # as R's fixest counts
+        scorer.nobs = scorer.nobs - backend.widened(found.absorbed.singletons)
+        scorer.df, scorer.is_within = df + backend.widened(found.absorbed.within_clusters), True
 
     def of_piece(piece: Source, scorer: Scorer, labels: Sequence[Array]) -> _Robust:
         # Derivatives come from the polish, and a trace cannot ask whether it is needed.

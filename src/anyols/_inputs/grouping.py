@@ -25,6 +25,14 @@ class Grouping(NamedTuple):
         full = self.sizes[chosen].min() == length
         return backend.adopt(index, "groups"), None if full else backend.adopt(steps < sizes, "groups")
 
+    def sums(self, backend: Backend, column: Array) -> Array:
+        """From integers (..., n, 1) to (..., groups, 1, 1)."""
+        before = backend.running_sum(backend.take_rows(column, backend.adopt(self.order, "groups")))
+        first, last = (
+            backend.take_rows(before, backend.from_host(a)) for a in (self.starts, self.starts + self.sizes)
+        )
+        return (last - first)[..., None]
+
 
 def group_labels(groups: Any) -> dict[str, Any]:
     """The columns of labels, under the names that messages use."""

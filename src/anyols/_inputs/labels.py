@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyols._backend import NUMPY, backend_of, is_host_data
-from anyols._inputs.frames import as_table
+from anyols._inputs.frames import as_table, is_pandas
 
 
 def host_codes(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -15,6 +15,10 @@ def host_codes(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     series = as_table(value, "The labels")
     if hasattr(series, "columns") and series.shape[1]:
         return combined_codes([column.to_native() for column in series.iter_columns()])
+    if is_pandas(value) and value.ndim == 1 and value.dtype.kind == "O":  # pandas hashes text far faster
+        first_seen, seen = value.factorize()
+        places, distinct = host_codes(np.asarray(seen))
+        return np.append(places, -1)[first_seen], distinct
     if type(getattr(series, "dtype", None)).__name__ in ("Int128", "UInt128"):  # which NumPy lacks
         return host_codes(series.to_list())
     if hasattr(series, "is_null") and (null := series.is_null().to_numpy()).any():

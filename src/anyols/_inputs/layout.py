@@ -13,11 +13,21 @@ ITERATIVE = "its sparse X has too many columns for a factor, and was solved by i
 CONSTRAINED = "its slopes are held to at least 0, and the usual formulas do not hold for them."
 
 
+class Level(NamedTuple):
+    """One level of the index that names each window in a dataframe of results. It is on the host."""
+
+    name: str
+    labels: Native
+    codes: Native = None  # each window's place among the labels, or −1. Without them, each has its own label
+    zone: str | None = None  # if the labels are times in UTC that had one
+
+
 @dataclass(frozen=True, eq=False)
 class Members:
     """Says that the last batch axis holds groups or windows, so that a new row must name its own."""
 
     labels: Native = None  # of the groups, sorted; None for windows
+    index: tuple[Level, ...] = ()  # for windows
 
 
 WINDOWS = Members()
@@ -36,6 +46,9 @@ class Design(Protocol):
 
     def predictors(self, data: Any, weights: Any) -> tuple[Any, Any]:
         """X and the weights, for a prediction."""
+
+    def factors(self, data: Any) -> tuple[Any, Any]:
+        """The labels of the absorbed factors, and the rows whose levels the fit may not have seen."""
 
     def rows(self, data: Any, y: Any, weights: Any, counts: Any, missing: Any) -> tuple[Any, Any, Any, Any]:
         """X, y, the weights and the counts, for a comparison with y. That may be None."""

@@ -9,7 +9,7 @@ from anyols._data.block import Frame
 from anyols._data.partition import divide, run
 from anyols._data.records import leaves
 from anyols._data.source import Dense
-from anyols._inputs import arrays, frames
+from anyols._inputs import arrays, factors, frames
 from anyols._inputs.layout import Layout
 from anyols._inputs.members import read_members
 from anyols._inputs.sparse import multiplied_out
@@ -26,6 +26,7 @@ class NewRows(NamedTuple):
     member: Array | None = None  # each row's place among the fit's groups or windows
     valid: Array | None = None  # which of those exist, where that cannot raise
     multiplied: bool = False  # whether X has one column for each target, and the fit one row of slopes
+    effects: Array | None = None  # what absorbed factors add to each row, laid out like the fit
 
     def applied(self, task: Callable[["NewRows"], list[Array]]) -> list[Array]:
         """A task's results. Rows with a `member` each take a copy of its fit, so they come in blocks."""
@@ -84,9 +85,19 @@ def read_new_rows(
     counts: Any = None,
     missing: Any = "raise",
     member: Any = None,
+    absorb: Any = None,
     only_values: bool = True,
 ) -> NewRows:
     """`found` needs only the arrays that will be used. With `only_values`, X is for fitted values alone."""
+    if absorb is not None and not layout.factors:
+        raise ValueError("absorb is only for a fit that absorbed effects. Leave it out.")
+    absorbed, excused = found.absorbed, False
+    if absorbed is not None:
+        found, layout = found.line, layout._replace(lead=1)
+        if layout.design and absorb is None:
+            absorb, excused = layout.design.factors(X)
+        else:
+            frames.check_indexes({"X": X, **factors.for_messages(factors.named_factors(absorb))})
     if layout.design and y is NO_Y:
         X, weights = layout.design.predictors(X, weights)
     elif layout.design:
@@ -96,7 +107,7 @@ def read_new_rows(
     own = backend_of(found.coef)  # a fit on the host follows X, like any other host data
     given_X, _, home = arrays.read_X(X, layout.features, None if own is NUMPY else own)
     multiplied = False
-    if type(given_X) is SparseRows and only_values and not layout.members:
+    if type(given_X) is SparseRows and only_values and not (layout.members or layout.factors):
         checked_X(given_X, found.p)  # type: ignore[arg-type]
         # An error is to name the place of a bad value in X itself.
         if y is NO_Y or missing == "drop" or NUMPY.all(given_X.faults() == 0):
@@ -132,12 +143,18 @@ def read_new_rows(
     places: Sequence[Any] = (
         read_members(backend, layout, found, member, n) if layout.members or member is not None else ()
     )
+    effects = None
+    if absorbed is not None:
+        levels, source = factors.read_places(layout.factors, absorb, source, excused)
+        table = absorbed.effects
+        table = backend.adopt(table, "The fit") if backend is home else backend_of(table).to_host(table)
+        effects = factors.row_effects(backend, table, levels)
     if backend is not NUMPY:
-        source, moved_too = source.delegated([found, *places])
-        found, *places = moved_too
+        source, moved_too = source.delegated(list[Any]([found, effects, *places]))
+        found, effects, *places = moved_too
     layout = layout if double == layout.double else layout._replace(double=double)
     new = NewRows(home, layout, source, found, *places)
-    return new._replace(multiplied=True) if multiplied else new
+    return new._replace(multiplied=multiplied, effects=effects) if multiplied or absorbed else new
 
 
 def checked_X(X: Array, p: int) -> Array:

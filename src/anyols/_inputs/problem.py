@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from anyols._backend import Backend
+from anyols._backend import NUMPY, Backend
 from anyols._data.source import Dense
 from anyols._inputs import arrays, frames
 from anyols._inputs.layout import Layout
@@ -13,9 +13,13 @@ class Problem(NamedTuple):
     source: Dense  # there too, unless only the host can hold it
     layout: Layout
 
-    def check_dense(self, what: str) -> None:
-        if self.source.sparse:
+    def dense_for(self, what: str) -> "Problem":
+        """A sparse X is refused, unless it was a formula that chose to build it so."""
+        if not self.source.sparse:
+            return self
+        if self.source.X.names is None:  # type: ignore[attr-defined]
             raise TypeError(f"X is sparse, but {what} needs it dense. Convert it first.")
+        return self._replace(source=self.source.replace(X=NUMPY.to_host(self.source.X)))
 
 
 def read_problem(
@@ -45,5 +49,5 @@ def read_problem(
     return Problem(
         home,
         source,
-        Layout(source.k if targets else None, lead, double, features, target_names if targets else None),
+        Layout(source.k if targets else None, lead, double, features, target_names),
     )

@@ -59,6 +59,13 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
         f"X has dependent columns {where}, so the data cannot identify the slopes of {names}. "
         f"coef is {answer}; see Fit.estimable. Remove columns, or pass ridge > 0."
     )
+    if found.absorbed is not None:
+        explained = backend.to_host(found.absorbed.explained).reshape(-1, p).any(axis=0)
+        if absorbed := [layout.name(j) for j in columns if explained[j]]:
+            message = (
+                f"The fixed effects absorbed {listed(absorbed)}: no variation is left, so the data cannot "
+                f"identify the slopes of {names}. See Fit.estimable, and remove those columns."
+            )
     warn(message, RankWarning)
 
 

@@ -13,7 +13,7 @@ from anyols._solve.cholesky import Factored
 from anyols._solve.solution import Solution
 
 
-def constant_columns(source: Dense, window: int) -> Array | None:
+def constant_columns(source: Dense, starts: Array) -> Array | None:
     """For the window that ends at each row, (..., n, p), or None if there are none.
 
     Without an intercept, only zeros count.
@@ -22,11 +22,8 @@ def constant_columns(source: Dense, window: int) -> Array | None:
     changes = X[..., 1:, :] != X[..., :-1, :] if lead else backend.widened(X) != 0
     if backend.all(changes):
         return None
-    before, ends = (
-        backend.running_sum(backend.cast(changes, backend.integer)),
-        backend.arange(1, source.n + 1),
-    )
-    constant = before[..., 1 - lead :, :] == backend.take_rows(before, backend.clip(ends - window, 0))
+    before = backend.running_sum(backend.cast(changes, backend.integer))
+    constant = before[..., 1 - lead :, :] == backend.take_rows(before, starts)
     constant = constant & (xp.abs(backend.widened(X)) < 2.0**53)  # so that a shift can hold it
     return constant if backend.any(constant) else None
 

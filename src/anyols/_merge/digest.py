@@ -204,7 +204,7 @@ def solve_digest(
 ) -> Solution:
     """`storage` is that of the data behind it."""
     xp = backend.xp
-    source = digest.source(backend, lead, storage._replace(offset=digest.x_shift, verbatim=False))
+    source = digest.source(backend, lead, storage.about(digest.x_shift)._replace(verbatim=False))
     if ridge is None and source.n < source.m:
         # The solve keeps W only if degrees of freedom are left, so tell it of any repeated rows.
         used = backend.widened(digest.weights > 0)

@@ -32,7 +32,7 @@ def solve_nonnegative(
     x_mean, y_mean, sqrt_w = lead * shares @ digest.X, lead * shares @ digest.y, xp.sqrt(digest.weights)
     M, c = sqrt_w * (digest.X - x_mean), sqrt_w * (digest.y - y_mean)
 
-    rows = bare.source(backend, lead, storage._replace(offset=digest.x_shift))
+    rows = bare.source(backend, lead, storage.about(digest.x_shift))
     noise = bounds.storage_noise(rows, x_mean, found.weight, backend.norms(sqrt_w * digest.X))
     root, norms, y_norms = (
         backend.full((1, 1), 0.0) if ridge is None else ridge**0.5,

@@ -5,36 +5,39 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from anyols import _tuning
 from anyols._backend import Array, Backend
+from anyols._data.gather import gather
 from anyols._data.partition import divide, run, tiles
-from anyols._data.records import joined, picked, with_batch
+from anyols._data.records import each, joined, picked, with_batch
 from anyols._data.source import Dense
 from anyols._merge.constants import constant_columns, of_lower_rank
-from anyols._merge.digest import Digest, copied, solve_digest, stacked
-from anyols._merge.windows import Plan, factor_windows, middles
+from anyols._merge.digest import solve_digest
+from anyols._merge.plans import Cells, Strides, Windows
+from anyols._merge.ranges import Ranges
+from anyols._merge.windows import factor_windows
 from anyols._solve.front import front
 from anyols._solve.solution import Solution
 
 
-def solve_rolling(source: Dense, ridge: Array | None, window: int, first: int, min_rows: int) -> Solution:
-    """The windows are a last batch axis. Those that end before row `first` or have too few rows are blank.
+def solve_rolling(source: Dense, ridge: Array | None, windows: Windows, min_rows: int) -> Solution:
+    """The windows are a last batch axis. Those that are not wanted or have too few rows are blank.
 
     The values must be valid. `ridge` has the windows' axis.
     """
     backend, xp = source.backend, source.backend.xp
-    if source.drop:
-        source = source.masked(source.block().used).replace(drop=False)
-    source = source.replace(origin=source.storage()._replace(verbatim=False))  # windows are sums of sums
-    plan, wanted = Plan.of(max(1, min(window, source.n)), source.m), _wanted(source, window, first, min_rows)
-    results, left = _Results(source), wanted
-    if math.prod(wanted.shape) and not backend.evidently(~wanted):
-        middle = middles(source, plan) if plan.skipped else None
-        if plan.window > max(5, source.m + 1) and source.m:
-            _from_moments(source, ridge, plan, middle, results)
+    source = source.with_gaps_masked().replace(origin=source.storage()._replace(verbatim=False))
+    results, wanted = _Results(source), _wanted(source, windows, min_rows)
+    if math.prod(wanted.shape) and backend.any(wanted):
+        longest, left = windows.length or int(windows.lengths.max()), wanted
+        plan = Strides(source.n, longest, source.m) if windows.length else Cells(windows, source.m)
+        ranges = Ranges(source, plan.leaf, longest, windows.decay)
+        if longest > max(5, source.m + 1) and source.m:
+            _from_moments(ranges, ridge, windows, plan, results)
             failed = results.arrays.pop("failed", None)
             left = wanted & False if failed is None else wanted & xp.any(failed, axis=(-2, -1))
         if backend.any(left):
-            results.write(backend.as_index(left), _from_rows(source, ridge, plan, middle, xp.nonzero(left)))
+            results.write(backend.as_index(left), _from_rows(ranges, ridge, windows, xp.nonzero(left)))
     return results.blanked(backend.as_index(~wanted))
 
 
@@ -69,98 +72,96 @@ class _Results:
         )
 
 
-def _wanted(source: Dense, window: int, first: int, min_rows: int) -> Array:
+def _wanted(source: Dense, windows: Windows, min_rows: int) -> Array:
     backend, xp = source.backend, source.backend.xp
-    ends, window = backend.arange(1, source.n + 1), min(window, source.n)
     if (used := source.block().used) is None:
-        enough = (ends >= min_rows) & (window >= min_rows)
-    else:
-        before = backend.running_sum(backend.cast(used, backend.integer))[..., 0]
-        enough = before[..., 1:] - xp.take(before, backend.clip(ends - window, 0), axis=-1) >= min_rows
-    return xp.broadcast_to(enough & (ends > first), (*source.batch, source.n))
+        return xp.broadcast_to(
+            backend.from_host(windows.wanted & (windows.lengths >= min_rows)), (*source.batch, source.n)
+        )
+    before = backend.running_sum(backend.cast(used, backend.integer))[..., 0]
+    enough = before[..., 1:] - xp.take(before, backend.from_host(windows.starts), axis=-1) >= min_rows
+    return xp.broadcast_to(enough & backend.from_host(windows.wanted), (*source.batch, source.n))
 
 
 def _from_moments(
-    source: Dense, ridge: Array | None, plan: Plan, middle: Digest | None, results: _Results
+    ranges: Ranges, ridge: Array | None, windows: Windows, plan: Strides | Cells, results: _Results
 ) -> None:
-    backend, xp, n, stride = source.backend, source.backend.xp, source.n, plan.stride
-    # A piece is some strides of some members: as many strides as fit, and then as many members.
-    lengths, entries = [-(-n // stride), *source.batch[::-1]], stride * (source.m + 2) * (source.m + source.k)
-    pieces, workers = tiles(backend, lengths, entries)
-    constants = constant_columns(source, plan.window)
+    source, backend, xp = ranges.source, ranges.source.backend, ranges.source.backend.xp
+    # A piece is some cells of some members: as many cells as fit, and then as many members.
+    entries = plan.size * (source.m + 2) * (source.m + source.k)
+    pieces, workers = tiles(backend, [plan.count, *source.batch[::-1]], entries)
+    constants = constant_columns(source, backend.from_host(windows.starts))
 
     def solve_piece(piece: Sequence[slice]) -> None:
-        strides, members = piece[0], piece[:0:-1]
+        members = piece[:0:-1]
+        batch = tuple(span.stop - span.start for span in members)
 
         def cut(a: Array) -> Array:
-            return a[
-                (
-                    *(
-                        span if size > 1 else slice(None)
-                        for span, size in zip(members, a.shape, strict=False)
-                    ),
-                    ...,
-                )
-            ]
+            spans = (span if size > 1 else slice(None) for span, size in zip(members, a.shape, strict=False))
+            return a[(*spans, ...)]
 
-        batch, count = tuple(span.stop - span.start for span in members), strides.stop - strides.start
-        between = middle and middle.map(lambda a: cut(a)[..., strides, :, :])
-        start, stop = strides.start * stride, min(strides.stop * stride, n)
-        penalty = None if ridge is None else _by_stride(backend, cut(ridge), start, count, stride)
-        constant = None
-        if constants is not None and backend.any(cut(constants)[..., start:stop, :]):
-            constant = _by_stride(backend, cut(constants)[..., None, :], start, count, stride)
-        factored = factor_windows(source.members(batch, cut), plan, strides, between, constant)
-        found = front(factored, penalty)
-        if constant is not None:
-            values = _by_stride(backend, cut(source.X)[..., None, :], start, count, stride)
-            found = of_lower_rank(factored, found, constant, values)
-            found.span = found.span if ridge is None else None
+        def by_cell(a: Array) -> Array:
+            """From (..., windows, c) to (..., cells, s, 1, c)."""
+            if a.shape[-2] == 1:
+                return cut(a)[..., None, None, :]
+            return backend.as_stack(gather(backend, cut(a), backend.from_host(sides.ends))[..., None, :])
 
         def by_window(a: Array) -> Array:
-            a = xp.broadcast_to(a, (*batch, count, stride, *a.shape[-2:]))
-            return xp.reshape(a, (*batch, count * stride, *a.shape[-2:]))[..., : stop - start, :, :]
+            a = xp.broadcast_to(a, (*batch, *sides.ends.shape, *a.shape[-2:]))
+            a = xp.reshape(a, (*batch, sides.ends.size, *a.shape[-2:]))
+            return a[..., : stop - start, :, :] if places is None else in_order(backend, a, places, -3)
 
+        sides = plan.sides(own := source.members(batch, cut), piece[0])
+        start, stop = int(sides.ends[0, 0]), int(sides.ends[-1, -1]) + 1
+        core = ranges.digest(lambda a, index: gather(backend, cut(a), index), sides.rows.batch, *sides.core)
+        constant = None
+        if constants is not None and backend.any(cut(constants)[..., start:stop, :]):
+            constant = by_cell(constants)
+        factored = factor_windows(own, core, sides, constant)
+        found = front(factored, None if ridge is None else by_cell(ridge[..., 0, :]))
+        if constant is not None:
+            found = of_lower_rank(factored, found, constant, by_cell(source.X))
+            found.span = found.span if ridge is None else None
+        places = each(backend.from_host, sides.places)
         results.write((*members, slice(start, stop), ...), found.map(by_window))
 
     backend.map(solve_piece, pieces, workers)
 
 
-def _by_stride(backend: Backend, a: Array, start: int, count: int, stride: int) -> Array:
-    """From (..., windows, 1, c) to (..., count, stride, 1, c)."""
-    xp, length = backend.xp, a.shape[-3]
-    if length == 1:
-        return a[..., None, :, :]
-    index = backend.clip(backend.arange(start, start + count * stride), high=length - 1)
-    taken = backend.take_rows(a[..., 0, :], index)
-    return backend.as_stack(xp.reshape(taken, (*a.shape[:-3], count, stride, 1, a.shape[-1])))
+def in_order(backend: Backend, a: Array, index: Array, axis: int) -> Array:
+    """Some of the windows along an axis. In memory they are the inner loop."""
+    xp, last = backend.xp, range(axis + 1, 0)
+    taken = xp.take(xp.moveaxis(a, tuple(last), tuple(range(len(last)))), index, axis=a.ndim - 1)
+    return xp.moveaxis(taken, tuple(range(len(last))), tuple(last))
 
 
-def _from_rows(
-    source: Dense, ridge: Array | None, plan: Plan, middle: Digest | None, places: Sequence[Array]
-) -> Solution:
+def _from_rows(ranges: Ranges, ridge: Array | None, windows: Windows, places: Sequence[Array]) -> Solution:
     """The windows at some indices, along one batch axis."""
-    backend, xp, (window, stride, _, skipped) = source.backend, source.backend.xp, plan
-    length = max(window - skipped, source.m)  # never wide, so that all W are alike
+    source, backend = ranges.source, ranges.source.backend
+    lasts = backend.to_host(places[-1])
+    starts, stops = windows.starts[lasts], lasts + 1
+    length = int((stops - starts).max())
+    if (
+        length * len(lasts) > _tuning.MANY_FAILED * source.n * math.prod(source.batch)
+        and ranges.leaf > 8 * source.m + 8
+    ):
+        ranges = (
+            Ranges(source, 4 * source.m + 4, length, windows.decay) if length > 16 * source.m + 16 else ranges
+        )
 
     def solve_piece(span: slice) -> Solution:
         *members, ends = (index[span] for index in places)
-        batch, back = ends.shape, backend.arange(length)
-        positions = ends[:, None] - back
-        positions = xp.where(back > ends[:, None] % stride, positions - skipped, positions)
-        inside = (positions >= 0) & (back < window - skipped)
-        index = [*(member[:, None] for member in members), backend.clip(positions, 0)]
 
-        def pick(a: Array) -> Array:
-            chosen = picked(backend, a, index)
-            return xp.broadcast_to(chosen, (chosen.shape[0], length, a.shape[-1]))
+        def take(a: Array, index: Array) -> Array:
+            return picked(backend, a, [*(member[:, None] for member in members), index])
 
-        rows = source.members(batch, pick)
-        parts = [copied((rows if backend.evidently(inside) else rows.masked(inside[..., None])).block())]
-        parts += [picked(backend, middle, [*members, ends // stride])] if middle else []
-        penalty = picked(backend, ridge, [*members, ends])
-        found = solve_digest(backend, source.lead, stacked(backend, batch, parts), penalty, source.storage())
-        return with_batch(backend, found, batch)
+        # Never wide, so that all W are alike.
+        digest = ranges.digest(take, ends.shape, starts[span], stops[span], max(1, source.m))
+        found = solve_digest(
+            backend, source.lead, digest, picked(backend, ridge, [*members, ends]), source.storage()
+        )
+        return with_batch(backend, found, ends.shape)
 
-    pieces = divide(backend, places[0].shape[0], length * (source.m + source.k) + 4 * source.m**2, cost=16)
+    rows = min(length, 2 * ranges.leaf) + 2 * len(ranges.counts) * (source.m + 1)
+    pieces = divide(backend, len(lasts), rows * (source.m + source.k) + 4 * source.m**2, cost=16)
     return joined(backend, run(backend, pieces, solve_piece), pieces.sizes, 0)

@@ -13,17 +13,19 @@ import numpy as np
 
 from anyols._backend import Native
 
-VERSION = 1
+VERSION = 2
 
 
 def stamped(header: dict[str, Any]) -> dict[str, Any]:
-    return {"format": "anyols", "version": VERSION, **header}
+    """The version is 1 unless the header needs more, so that earlier releases read what they can."""
+    return {"format": "anyols", "version": 1, **header}
 
 
 def check_version(header: dict[str, Any]) -> None:
-    if header["version"] != VERSION:
+    if header["version"] not in range(1, VERSION + 1):
         raise ValueError(
-            f"it has format version {header['version']}, and this release reads {VERSION}. Upgrade anyols"
+            f"it has format version {header['version']}, and this release reads up to {VERSION}. "
+            "Upgrade anyols"
         )
 
 

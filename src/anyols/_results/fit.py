@@ -38,6 +38,28 @@ class Evaluation(NamedTuple):
     r2: Native
 
 
+class Effects(NamedTuple):
+    """One absorbed factor's fixed effects. `Fit.effects` holds one for each factor.
+
+    Attributes
+    ----------
+    levels : NumPy array, (levels,)
+        The factor's labels, sorted.
+    values : array, (..., levels, [k])
+        What each level adds to the fitted values. Their mean over the rows, with the weights, is 0.
+
+    Examples
+    --------
+    >>> fit = anyols.fit([0, 1, 0, 1], [1, 3, 11, 13], absorb={"shop": ["a", "a", "b", "b"]})
+    >>> levels, values = fit.effects["shop"]
+    >>> levels.tolist(), values.round(6).tolist()
+    (['a', 'b'], [-5.0, 5.0])
+    """
+
+    levels: Native
+    values: Native
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(storage.Held):
     """A fitted regression, or a batch of them. `anyols.fit` returns it.
@@ -83,7 +105,22 @@ class Fit(storage.Held):
     @property
     def r2(self) -> Native:
         """R², (..., [k]). Uncentred without an intercept, as in R; NaN if y does not vary."""
+        return self._floats(self._solution.whole_r2)
+
+    @property
+    def r2_within(self) -> Native:
+        """The share that X explains of what absorbed effects leave of y, (..., [k]). Without any, `r2`."""
         return self._floats(self._solution.r2)
+
+    @property
+    def effects(self) -> dict[str, Effects]:
+        """Each absorbed factor's `levels` and `values`, by its name. Empty without `absorb`."""
+        effects, start, absorbed = {}, 0, self._solution.absorbed
+        for factor in self._layout.factors:
+            assert absorbed is not None
+            values = absorbed.effects[..., start : (start := start + len(factor.levels)), :]
+            effects[factor.name] = Effects(factor.levels.copy(), self._floats(values, per_row=True))
+        return effects
 
     @property
     def nobs(self) -> Native:
@@ -93,9 +130,9 @@ class Fit(storage.Held):
     @property
     @on_its_gpu
     def rank(self) -> Native:
-        """The rank of the design, counting the intercept, (..., [k])."""
+        """The rank of the design, counting the intercept and absorbed levels, (..., [k])."""
         found = self._with_rank("rank")
-        rank = self._backend.xp.minimum(found.rank + self._layout.lead, found.nobs)
+        rank = self._backend.xp.minimum(found.whole_rank, found.nobs)
         return self._shaped(self._backend.cast(rank, found.rank.dtype))
 
     @property
@@ -128,7 +165,7 @@ class Fit(storage.Held):
         return None if labels is None else backend_of(labels).copy(labels, labels.dtype)
 
     @on_its_gpu
-    def predict(self, X: Any, *, member: Any = None) -> Native:
+    def predict(self, X: Any, *, member: Any = None, absorb: Any = None) -> Native:
         """The fitted values for new rows.
 
         Unlike `X @ coef + intercept`, this loses no digits on columns with large offsets.
@@ -139,6 +176,8 @@ class Fit(storage.Held):
             A dataframe's columns are matched by name.
         member : label, index or array of them, optional
             For grouped and rolling fits: each row's group label or window index, or one for all rows.
+        absorb : array, (n,), or a list, dataframe or dict of them, optional
+            If the fit absorbed effects, the new rows' labels. A formula finds them in X.
 
         Returns
         -------
@@ -148,23 +187,23 @@ class Fit(storage.Held):
         Raises
         ------
         ValueError
-            If X lacks a column of the fit, or `member` is not one of the fit's.
+            If X lacks a column of the fit, or has a group or a level that the fit has not seen.
 
         Examples
         --------
         >>> anyols.fit([0, 1, 2], [1, 3, 5]).predict([10, 20]).round(6)
         array([21., 41.])
         """
-        new = read_new_rows(self._line, self._layout, X, member=member)
+        new = read_new_rows(self._line, self._layout, X, member=member, absorb=absorb)
         return new.result(new.applied(predict.predictions)[0])
 
     @on_its_gpu
-    def residuals(self, X: Any, y: Any = None, *, member: Any = None) -> Native:
+    def residuals(self, X: Any, y: Any = None, *, member: Any = None, absorb: Any = None) -> Native:
         """y less the fitted values for X.
 
         Parameters
         ----------
-        X, member
+        X, member, absorb
             As in `predict`.
         y : array or dataframe, (..., n, [k])
             A formula's fit needs none, since it evaluates its left side on X.
@@ -184,7 +223,7 @@ class Fit(storage.Held):
         >>> anyols.fit([0, 1, 2], [1, 3, 5]).residuals([3, 4], [8, 7]).round(6)
         array([ 1., -2.])
         """
-        new = read_new_rows(self._line, self._layout, X, y, missing="drop", member=member)
+        new = read_new_rows(self._line, self._layout, X, y, missing="drop", member=member, absorb=absorb)
         return new.result(new.applied(predict.residuals)[0])
 
     @on_its_gpu
@@ -195,13 +234,14 @@ class Fit(storage.Held):
         *,
         weights: Any = None,
         counts: Any = None,
+        absorb: Any = None,
         missing: Literal["raise", "drop"] = "raise",
     ) -> Evaluation:
         """The mean squared error and R² on some data, which need not be what was fitted.
 
         Parameters
         ----------
-        X, y
+        X, y, absorb
             As in `residuals`.
         weights, counts, missing
             As in `anyols.fit`, for these rows.
@@ -221,7 +261,9 @@ class Fit(storage.Held):
         2.5
         """
         self._layout.check_ungrouped("evaluate", "Use residuals(X, y, member=...).")
-        new = read_new_rows(self._line, self._layout, X, y, weights=weights, counts=counts, missing=missing)
+        new = read_new_rows(
+            self._line, self._layout, X, y, weights=weights, counts=counts, missing=missing, absorb=absorb
+        )
         return Evaluation(*(new.result(score, per_row=False) for score in predict.scores(new)))
 
     @on_its_gpu
@@ -264,7 +306,7 @@ class Fit(storage.Held):
         Raises
         ------
         TypeError
-            For a formula's fit, or group labels that only a pickle can hold.
+            For a formula's fit, or labels that only a pickle can hold.
         OSError
             If the path is not that of a regular file in a folder that exists.
 
@@ -282,8 +324,8 @@ class Fit(storage.Held):
                 "Use pickle for files that you trust, or fit the columns themselves with anyols.fit."
             )
         header, arrays = storage.fit_contents(storage.for_file(self._unpacked()[0]), self._layout)
-        if (labels := self.groups) is not None:
-            arrays["groups"] = storage.plain_labels(backend_of(labels).to_host(labels))
+        for name, labels in storage.labels_of(self._layout).items():
+            arrays[name] = storage.plain_labels(backend_of(labels).to_host(labels), name.startswith("index"))
         files.write(path, header, arrays)
 
     def __repr__(self) -> str:
@@ -316,7 +358,7 @@ class Fit(storage.Held):
     def _line(self) -> Solution:
         """All that predictions need."""
         found = self._solution
-        return Solution(found.coef, found.x_shift, found.y_shift) if self._backend.has_float64 else found
+        return found.line if self._backend.has_float64 and found.absorbed is None else found
 
     @property
     def _ranked(self) -> Solution:
@@ -347,7 +389,7 @@ class Fit(storage.Held):
         return found.replace(W=new.W, rank=new.rank, estimable=new.estimable, undecided=None)
 
     def _at_zero(self, backend: Backend) -> Array:
-        found, lead = self._solution, self._layout.lead
+        lead = (found := self._solution.line).lead
         value = found.y_shift - backend.times(backend.widened(found.x_shift), found.coef[..., lead:, :])
         return backend.cast(value + found.coef[..., :1, :] if lead else value, self._layout.dtype(backend))
 

@@ -31,7 +31,8 @@ def predictions(new: NewRows) -> list[Array]:
             X = backend.cast(X, frame.dtype)
             return [_with_gaps(source, (X * slopes if new.multiplied else X @ slopes) + level, known)]
 
-        return [_whole(backend, source.fold(of_block, operator.iadd))]
+        fitted = _whole(backend, source.fold(of_block, operator.iadd))
+        return [fitted if new.effects is None else backend.cast(fitted + new.effects, source.dtype)]
 
 
 def residuals(new: NewRows) -> list[Array]:
@@ -41,7 +42,8 @@ def residuals(new: NewRows) -> list[Array]:
         return [source.backend.cast(_residuals(new, source, block), source.dtype)]
 
     with source.backend.guard():
-        return [_whole(source.backend, source.fold(of_block, operator.iadd))]
+        errors = _whole(source.backend, source.fold(of_block, operator.iadd))
+        return [errors if new.effects is None else source.backend.cast(errors - new.effects, source.dtype)]
 
 
 def limits(new: NewRows, model: Variances, critical: Array, weight: Operand | None) -> list[Array]:
@@ -76,6 +78,7 @@ def scores(new: NewRows) -> list[Array]:
     def of_block(block: Block) -> list[list[Array]]:
         """Its weight, mse and variance, its mean in two parts, and whether its values are good."""
         errors, good = backend.widened(_residuals(new, source, block)), ~failed
+        errors = errors if new.effects is None else errors - new.effects
         bare = block._replace(y=block.y[..., :0])  # each target loses only its own rows
         bare = bare._replace(used=rows_in_use(bare, source.drop)) if source.weighs else bare
         if (sqrt_w := bare.sqrt_w()) is not None:  # where values cannot raise, bad weights show here
@@ -90,9 +93,8 @@ def scores(new: NewRows) -> list[Array]:
         return [list(sums if block.n == source.n else xp.broadcast_arrays(*sums))]
 
     with backend.guard():
-        blocks = keeping_gaps(source).fold(
-            of_block, operator.iadd, 8 + 32 * source.k // (source.m + source.k or 1)
-        )
+        rows, cost = keeping_gaps(source), 8 + 32 * source.k // (source.m + source.k or 1)
+        blocks = rows.fold(of_block, operator.iadd, cost) if new.effects is None else of_block(rows.block())
         w, mse, variance, shifts, rests, good = (_whole(backend, a) for a in zip(*blocks, strict=True))
         weights = _Shares(backend, w, len(blocks))
         if backend.readable and source.k:

@@ -6,12 +6,13 @@ docs/files.md describes the format.
 from __future__ import annotations
 
 import datetime
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from anyols._backend import NUMPY, Array, Backend, Native, backend_of
 from anyols._inference.covariances import KINDS, named
-from anyols._inputs.layout import WINDOWS, Layout, Members
+from anyols._inputs.layout import WINDOWS, Factor, Layout, Level, Members
 from anyols._inputs.packing import Packing
 from anyols._results import files
 from anyols._solve.solution import Solution, for_single
@@ -55,12 +56,12 @@ class Held:
     def __getstate__(self) -> dict[str, Any]:
         """The arrays stay in their own library, and the labels and the formula are pickled as they are."""
         layout, (header, arrays) = self._layout, fit_contents(*self._unpacked())
-        labels = layout.members and layout.members.labels
-        return {"header": files.stamped(header), "arrays": arrays, "groups": labels, "formula": layout.design}
+        state = {"header": files.stamped(header), "arrays": arrays, "formula": layout.design}
+        return {"groups": None} | labels_of(layout) | state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         files.check_version(state["header"])
-        layout = layout_from(state["header"], state["groups"])._replace(design=state["formula"])
+        layout = layout_from(state["header"], state)._replace(design=state["formula"])
         vars(self).update(_solution=solution_from(state["arrays"]), _layout=layout)
 
 
@@ -79,7 +80,26 @@ def header_of(layout: Layout) -> dict[str, Any]:
     }
 
 
-def layout_from(header: dict[str, Any], labels: Native = None) -> Layout:
+def labels_of(layout: Layout) -> dict[str, Native]:
+    """Those of the groups, the absorbed factors and the windows, by their names in a file."""
+    members = layout.members or WINDOWS
+    labels = {"groups": members.labels} | {f"levels{j}": a.levels for j, a in enumerate(layout.factors)}
+    for j, level in enumerate(members.index):
+        labels |= {f"index{j}": level.labels, f"codes{j}": level.codes}
+    return {name: a for name, a in labels.items() if a is not None}
+
+
+def layout_from(header: dict[str, Any], labels: Mapping[str, Native] | None = None) -> Layout:
+    labels = labels or {}
+    index = tuple(
+        Level(str(name), labels[f"index{j}"], labels.get(f"codes{j}"), zone and str(zone))
+        for j, (name, zone) in enumerate(header.get("index", ()))
+    )
+    members = {
+        None: None,
+        "windows": Members(index=index) if index else WINDOWS,
+        "groups": Members(labels.get("groups")),
+    }
     if header["cov"] not in KINDS or not isinstance(header["targets"], int | None):
         raise ValueError("its header does not describe its arrays")
     features, targets = (
@@ -94,16 +114,24 @@ def layout_from(header: dict[str, Any], labels: Native = None) -> Layout:
         separate=header["target_members"] is True,
         cov=named(header["cov"], int(header["cov_order"])),
         no_inference=str(header["no_inference"]),
-        members={None: None, "windows": WINDOWS, "groups": Members(labels)}[header["members"]],
+        members=members[header["members"]],
+        factors=tuple(
+            Factor(str(name), labels[f"levels{j}"]) for j, name in enumerate(header.get("factors", ()))
+        ),
     )
 
 
 def fit_contents(found: Solution, layout: Layout) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays, zero = found.arrays(), backend_of(found.weight).xp.zeros_like(found.weight)
     arrays = {name: zero for name in _STAND_INS[: None if found.sandwich else 3]} | arrays
-    return {"kind": "fit", **header_of(layout)}, {
-        _FILE_NAMES.get(name, name): a for name, a in arrays.items()
-    }
+    header, index = {"kind": "fit", **header_of(layout)}, (layout.members or WINDOWS).index
+    if layout.factors or index or found.dropped is not None:
+        header |= {
+            "version": 2,
+            "factors": [a.name for a in layout.factors],
+            "index": [[a.name, a.zone] for a in index],
+        }
+    return header, {_FILE_NAMES.get(name, name): a for name, a in arrays.items()}
 
 
 def solution_from(saved: dict[str, Array]) -> Solution:
@@ -138,16 +166,18 @@ def from_file(found: Solution, home: Backend) -> Solution:
         return Solution.combine([found if home.has_float64 else for_single(NUMPY, found)], moved)
 
 
-def plain_labels(labels: Native) -> Native:
-    """Labels in a type that needs no pickle."""
+def plain_labels(labels: Native, or_text: bool = False) -> Native:
+    """Labels in a type that needs no pickle. `or_text` is for those that are only shown."""
     if labels.dtype.hasobject and all(type(label) is datetime.date for label in labels):
         return labels.astype("datetime64[D]")
     if labels.dtype.hasobject and all(type(label) is int and 0 <= label < 2**64 for label in labels):
         return labels.astype("uint64")
+    if labels.dtype.hasobject and or_text:
+        return NUMPY.xp.asarray(list(map(str, labels)))
     if labels.dtype.hasobject:
         kinds = sorted({type(label).__name__ for label in labels.tolist()})
         raise TypeError(
-            f"A file cannot hold group labels of type {', '.join(kinds)}. Fit with labels that are all "
+            f"A file cannot hold labels of type {', '.join(kinds)}. Fit with labels that are all "
             "numbers, all strings or a datetime64 array."
         )
     return labels

@@ -27,6 +27,7 @@ WEAK_PIVOT = 1e-8  # the share of a column's squares that the earlier ones leave
 CLEAR_SHARE = 1e-4  # a column with less of a dependence, or so much smaller than the others in it, needs care
 MAX_ITERATIONS = 10_000  # conjugate gradients gain a digit in about κ of them
 STEP_ROUNDING = 1e-13  # what many of them can leave in the gradient, relative to their length
+LEVELS_LIFT = 1e-12  # a combination of absorbed levels with less of their weight may be a null direction
 UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
 
 
@@ -207,6 +208,30 @@ def weights_are_uneven(backend: Backend, weight: Array, nobs: Array, log_weight:
     """Whether a few rows far outweigh the rest, judged by the geometric mean."""
     nobs = backend.widened(nobs)
     return weight > UNEVEN * nobs * (1.0 if log_weight is None else backend.xp.exp(log_weight / nobs))
+
+
+# Absorbed effects
+
+
+def sum_rounding(terms: int) -> float:
+    """The relative error of the levels' solve, from that of a plain sum of so many terms."""
+    return 1e-14 + 2.0**-52 * math.sqrt(terms)
+
+
+def levels_suffice(gamma: Array, gain: Array, softest: Array) -> Array:
+    """As `iteration_suffices`, to rounding, or else for as long as the steps are not in a null direction."""
+    return (gamma <= 1e-28 * gain) | ~(softest > LEVELS_LIFT)
+
+
+def demeaning_noise(backend: Backend, whole: Array, within: Array) -> Array:
+    """The error that a demeaned column may keep, given its norms before and after."""
+    eps = backend.eps[backend.wide]
+    return 4 * eps * whole + max(1e-11, 4 * eps) * within
+
+
+def demeaning_suffices(backend: Backend, error: float, moved: Array, noise: Array) -> Array:
+    """After a pass that `moved` the columns so far, by a solve of this relative error."""
+    return max(error, 100 * backend.eps[backend.wide]) * moved <= noise
 
 
 # The coefficients

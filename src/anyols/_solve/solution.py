@@ -6,7 +6,7 @@ import math
 from functools import reduce
 from typing import Any
 
-from anyols._backend import Array, Backend
+from anyols._backend import Array, Backend, backend_of
 from anyols._data.records import Field, Record, axes, each, nested
 
 UNKNOWN_RANK = -1  # after an iterative solve
@@ -96,6 +96,14 @@ class Solution(Record):
         return self.coef.shape[-2] - self.p
 
     @property
+    def line(self) -> Solution:
+        """All that predictions need, but for any effects."""
+        if (absorbed := self.absorbed) is None:
+            return Solution(self.coef, self.x_shift, self.y_shift)
+        coef = backend_of(self.coef).join(absorbed.level, self.coef, axis=-2)
+        return Solution(coef, absorbed.x_centre, absorbed.y_centre)
+
+    @property
     def whole_rank(self) -> Array:
         """With the intercept, or the dummies of absorbed factors."""
         return self.rank + (self.lead if self.absorbed is None else self.absorbed.dummies_rank)
@@ -138,7 +146,10 @@ def for_single(backend: Backend, found: Solution) -> Solution:
     tangent = found.tangent and found.tangent.replace(x_mean=found.tangent.x_mean - x_move)
     misfit = each(backend.xp.sqrt, found.rss)  # a solution for predictions alone has none
     moved = reshifted(backend, found, x_move, y_move)
-    return moved.replace(x_shift=x_shift, y_shift=y_shift, misfit=misfit, tangent=tangent)
+    if (absorbed := found.absorbed) is not None:
+        line = for_single(backend, found.line)
+        absorbed = absorbed.replace(level=line.coef[..., :1, :], x_centre=line.x_shift, y_centre=line.y_shift)
+    return moved.replace(x_shift=x_shift, y_shift=y_shift, misfit=misfit, tangent=tangent, absorbed=absorbed)
 
 
 def reshifted(backend: Backend, found: Solution, x_move: Array, y_move: Array) -> Solution:

@@ -10,26 +10,15 @@ formulaic supplies the grammar, the transforms and the contrasts. The factors ar
 The fit keeps a `Design`, which does steps 2 and 4 again for other data.
 """
 
-import sys
-from collections import ChainMap
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
-
-from anyols._api import fit as _fit
-from anyols._inputs import frames
-from anyols._inputs.arrays import drops_missing
-from anyols._inputs.cov import HAC, Cluster, labels_of
+import anyols
+from anyols._inputs.cov import HAC, Cluster
 from anyols._results.fit import Fit
-from anyols.formula._arguments import by_position, labels, unlabelled_rows, weighted_rows
-from anyols.formula._design import Design
-from anyols.formula._parsing import Formula
-from anyols.formula._side import Side
-from anyols.formula._table import Table
+from anyols.formula._call import call
+from anyols.formula._design import Design as Design  # pickles name it here
 
-__all__ = ["fit"]
+__all__ = ["fit", "fit_groups", "fit_rolling"]
 
 
 def fit(
@@ -54,7 +43,8 @@ def fit(
     ----------
     formula : str
         The targets, then ``~``, then the terms. It runs as Python code. A name that is not a column is looked
-        up where this function is called. The formula decides whether there is an intercept.
+        up where this function is called. The formula decides whether there is an intercept. Columns after
+        a bar are absorbed as fixed effects, as in ``"y ~ x | firm + state:year"``.
     data : dataframe or dict
         A pandas or Polars dataframe, an Arrow table, or a dict of columns.
     weights : str or array, optional
@@ -98,40 +88,101 @@ def fit(
     >>> fit.predict({"x": [10], "g": ["b"]}).round(6).tolist()
     [31.0]
     """
-    if not isinstance(formula, str):
-        raise TypeError(f'formula must be text such as "y ~ x", but it is a {type(formula).__name__}.')
-    table, caller, drop = Table(data), sys._getframe(1), drops_missing(missing)
-    sides = _sides(formula, table, ChainMap(caller.f_locals, caller.f_globals))
-    frames.check_indexes(
-        {"data": data, "weights": weights, "counts": counts, **labels_of(cov), **table.arrays}
+    options = {"ridge": ridge, "nonnegative": nonnegative, "compute_on": compute_on, "progress": progress}
+    return call(
+        anyols.fit, formula, data, weights=weights, counts=counts, cov=cov, missing=missing, **options
     )
-    weights, counts = by_position(weights, table), by_position(counts, table)
-    unlabelled = np.zeros(table.length, bool)
-    if isinstance(cov, Cluster):
-        cov = Cluster(*(labels(way, table) for way in cov.ways))
-        unlabelled = unlabelled_rows(cov.ways if drop else (), table.length)
-    weighted = weighted_rows(weights, counts, table.length, drop)
-    design, X, y = Design.learn(formula, sides, table, weighted, unlabelled, drop)
-    result = _fit.fit(
-        X,
-        y,
-        intercept=design.right.intercept,
-        weights=weights,
-        counts=counts,
-        ridge=ridge,
-        nonnegative=nonnegative,
-        cov=cov,
-        missing=missing,
-        compute_on=compute_on,
-        progress=progress,
-    )
-    return replace(result, _layout=result._layout._replace(design=design))
 
 
-def _sides(text: str, table: Table, variables: Mapping[str, Any]) -> list[Side]:
-    """The right side, and then each target."""
-    formula = Formula(text, table.places)
-    targets = [Side.compile([product], table, variables) for product in formula.left()]
-    used = {name for side in targets for name in side.kinds}
-    right = Side.compile(formula.right([name for name in table.places if name not in used]), table, variables)
-    return [right, *targets]
+def fit_groups(
+    formula: str,
+    data: Any,
+    groups: Any,
+    *,
+    weights: Any = None,
+    counts: Any = None,
+    ridge: Any = 0.0,
+    nonnegative: bool = False,
+    cov: str | Cluster | HAC = "classical",
+    missing: Literal["raise", "drop"] = "raise",
+    compute_on: str | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Fit a formula to the rows of each group on their own.
+
+    Levels and transforms such as `scale` are learned from all the rows, so every group has the same columns.
+
+    Parameters
+    ----------
+    formula, data, weights, counts, ridge, nonnegative, cov, missing, compute_on, progress
+        As in `anyols.formula.fit`, but the formula cannot absorb effects.
+    groups : str, list of str, or labels
+        The column that has each row's group, several whose combination does, or as in `anyols.fit_groups`.
+
+    Returns
+    -------
+    Fit
+        As from `anyols.fit_groups`. Its methods take a dataframe in place of X.
+
+    Raises
+    ------
+    ValueError, TypeError
+        As in `anyols.formula.fit`, and for a missing label.
+
+    Examples
+    --------
+    >>> import anyols.formula
+    >>> data = {"x": [0, 1, 0, 1], "g": ["a", "a", "b", "b"], "y": [0, 2, 0, 5]}
+    >>> anyols.formula.fit_groups("y ~ x", data, "g").coef[:, 0].round(6)
+    array([2., 5.])
+    """
+    options = {"ridge": ridge, "nonnegative": nonnegative, "compute_on": compute_on, "progress": progress}
+    options |= {"groups": groups, "weights": weights, "counts": counts, "cov": cov, "missing": missing}
+    return call(anyols.fit_groups, formula, data, **options)
+
+
+def fit_rolling(
+    formula: str,
+    data: Any,
+    window: Any = None,
+    *,
+    groups: Any = None,
+    times: Any = None,
+    halflife: Any = None,
+    min_rows: int | None = None,
+    weights: Any = None,
+    ridge: Any = 0.0,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Fit:
+    """Fit a formula to every window of rows.
+
+    Levels and transforms such as `scale` are learned from all the rows, later ones included.
+
+    Parameters
+    ----------
+    formula, data, weights, missing
+        As in `anyols.formula.fit`, but the formula cannot absorb effects.
+    groups, times : str or array, optional
+        The names of their columns, or as in `anyols.fit_rolling`. `groups` may be a list of names.
+    window, halflife, min_rows, ridge
+        As in `anyols.fit_rolling`.
+
+    Returns
+    -------
+    Fit
+        As from `anyols.fit_rolling`. Its methods take a dataframe in place of X.
+
+    Raises
+    ------
+    ValueError, TypeError
+        As in `anyols.formula.fit` and `anyols.fit_rolling`.
+
+    Examples
+    --------
+    >>> import anyols.formula
+    >>> data = {"x": [0, 1, 2, 3, 4], "y": [0, 1, 2, 5, 8]}
+    >>> anyols.formula.fit_rolling("y ~ x", data, 3).coef[:, 0].round(6)
+    array([nan, nan,  1.,  2.,  3.])
+    """
+    options = {"window": window, "groups": groups, "times": times, "halflife": halflife, "min_rows": min_rows}
+    return call(anyols.fit_rolling, formula, data, weights=weights, ridge=ridge, missing=missing, **options)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anyols._inputs import frames
 from anyols.formula import _state
-from anyols.formula._arguments import by_position, weighted_rows
+from anyols.formula._arguments import by_position, factor_labels, weighted_rows
 from anyols.formula._fingerprint import Fingerprint
 from anyols.formula._learning import learn
 from anyols.formula._new_rows import on_fitted_data, on_new_data
@@ -28,6 +28,7 @@ class Design:
     fingerprint: Fingerprint | None
     checks_data: bool = True  # whether empty text is missing, and terms that need other rows are refused
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the caller's own, never copied or pickled
+    absorbed: Sequence[Sequence[str]] = ()  # the columns of each absorbed factor
 
     @staticmethod
     def learn(
@@ -53,6 +54,13 @@ class Design:
         if not fitted:  # the rows that the fit left out may hold anything, and then get NaN
             outcome.check_refusals(outcome.complete)
         return outcome.predictors(self.right.names), by_position(weights, table)
+
+    def factors(self, data: Any) -> tuple[Any, Any]:
+        """The labels of the absorbed factors, and the rows whose levels the fit may not have seen."""
+        if not is_table(data):
+            return None, False
+        fitted = self._recognise(table := Table(data), [self.right])
+        return factor_labels(self.absorbed, table), ~fitted.unpacked(fitted.used[0]) if fitted else False
 
     def rows(self, data: Any, y: Any, weights: Any, counts: Any, missing: Any) -> tuple[Any, Any, Any, Any]:
         """X, y, the weights and the counts, for a comparison with y. By default y is the left side."""

@@ -42,7 +42,14 @@ def from_model_spec(state: dict[str, Any]) -> dict[str, Any]:
     factors = [_factor(factor, spec, Scope(kinds, variables)) for factor in old.values()]
     right = Side(factors, terms, len(rows) < len(spec.structure), kinds, variables)
     formula = f"~ {spec.formula}"
-    return {"formula": formula, "right": right, "targets": [], "fingerprint": None, "checks_data": False}
+    return {
+        "formula": formula,
+        "right": right,
+        "targets": [],
+        "fingerprint": None,
+        "checks_data": False,
+        "absorbed": (),
+    }
 
 
 def _factor(old: Any, spec: Any, scope: Scope) -> Factor:

@@ -65,9 +65,12 @@ class Code:
 class Formula:
     def __init__(self, text: str, columns: Collection[str]) -> None:
         self._text, self._aliases = text, dict[Source, str]()
+        pieces = list(_pieces(text))
+        bar = pieces.index(("|", False)) if ("|", False) in pieces else len(pieces)
+        self.absorbed = _absorbed(pieces[bar + 1 :], columns) if pieces[bar:] else ()
         self._plain = "".join(
             f" {self._alias(read_factor(piece, columns))} " if is_factor else piece
-            for piece, is_factor in _pieces(text)
+            for piece, is_factor in pieces[:bar]
         )
         left, tilde, _ = self._plain.partition("~")
         if tilde and (operator := re.search(r"[-*/:^]|(?<!\w)[\d.]+", left)):
@@ -76,7 +79,7 @@ class Formula:
                 "I(), as in I(y - z). Only + may stand between targets."
             )
         self._targets = [source for source, alias in self._aliases.items() if f" {alias} " in left]
-        if not tilde or not self._targets or "|" in self._plain:
+        if not tilde or not self._targets:
             raise ValueError(f'The formula must have one part on each side of ~, as in "y ~ x": {text!r}.')
 
     def left(self) -> list[Product]:
@@ -112,6 +115,24 @@ def read_factor(text: str, columns: Collection[str]) -> Source:
     if isinstance(code.tree, ast.Name):
         return Source(code.quoted.get(code.tree.id, code.tree.id))
     return Source(code.text(code.tree), text)
+
+
+def _absorbed(pieces: Sequence[tuple[str, bool]], columns: Collection[str]) -> tuple[tuple[str, ...], ...]:
+    """The columns of each factor after the bar. As in fixest, ^ combines two as well as : does."""
+    pieces = [(piece, is_factor) for piece, is_factor in pieces if not piece.isspace()]
+    names = [
+        read_factor(re.sub(r"^C\((.*)\)$", r"\1", piece).strip(), columns) for piece, _ in pieces[::2] if _
+    ]
+    signs = ["+", *(piece for piece, _ in pieces[1::2])]
+    if len(names) != len(signs) or not set(signs) <= set("+:^") or any(name.code for name in names):
+        raise ValueError(
+            'After | come the columns to absorb, as in "y ~ x | firm + state:year". Put any other expression '
+            "in a column of its own. There is no third part: anyols has no instruments."
+        )
+    factors: list[tuple[str, ...]] = []
+    for sign, name in zip(signs, names, strict=True):
+        factors.append((name.label,) if sign == "+" else (*factors.pop(), name.label))
+    return tuple(dict.fromkeys(factors))
 
 
 def _pieces(formula: str) -> Iterator[tuple[str, bool]]:

@@ -25,6 +25,7 @@ def to_plain(design: dict[str, Any]) -> dict[str, Any]:
         "targets": [_side_to_plain(side) for side in design["targets"]],
         "fingerprint": design["fingerprint"] and design["fingerprint"]._asdict(),
         "checks_data": design["checks_data"],
+        "absorbed": design["absorbed"],
     }
 
 
@@ -39,6 +40,7 @@ def from_plain(state: dict[str, Any]) -> dict[str, Any]:
         "targets": [_side_from_plain(side) for side in state["targets"]],
         "fingerprint": state["fingerprint"] and Fingerprint(**state["fingerprint"]),
         "checks_data": state["checks_data"],
+        "absorbed": state.get("absorbed", ()),
     }
 
 

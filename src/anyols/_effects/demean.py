@@ -1,0 +1,223 @@
+"""Take the factors' effects out of X and y. A pass sums each level's rows, solves, and subtracts."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from anyols import _tuning
+from anyols._backend import NUMPY, Array, Native
+from anyols._data.block import Block
+from anyols._data.partition import Partition
+from anyols._data.records import Record, axes, each, joined
+from anyols._data.source import Dense, Storage
+from anyols._effects.graph import Graph
+from anyols._effects.levels import Levels, not_converged
+from anyols._errors import BadValues
+from anyols._solve import bounds
+
+
+class Labels(NamedTuple):
+    """On the host."""
+
+    codes: Sequence[Native]  # (n,) for each factor
+    sizes: Sequence[int]
+
+
+class Within(Record):
+    """X = x_centre + x_level + its effects + the X here, and likewise y."""
+
+    X: Array = axes("n", "p")
+    y: Array = axes("n", "k")
+    x_centre: Array = axes(1, "p")
+    y_centre: Array = axes(1, "k")
+    x_effects: Array = axes("1+levels", "p")  # the level, and then each factor's effects
+    y_effects: Array = axes("1+levels", "k")
+    level_weights: Array = axes("levels", 1)
+    noise: Array = axes(1, "p")  # the norm that rounding alone could give each column
+    explained: Array = axes("p", 1, "bool")
+    y_norms: Array = axes(1, "k")  # about the mean, before demeaning
+    rank: Array = axes(1, 1, "integer")  # of the dummies
+    within_clusters: Array = axes(1, 1, "integer")
+    alone: Array | None = axes("n", 1, "bool")  # the singletons
+
+
+class _Columns(Record):
+    """Some of X's or y's, demeaned."""
+
+    values: Array = axes("n", "k")
+    effects: Array = axes("1+levels", "k")
+    norms: Array = axes(1, "k")
+    whole: Array = axes(1, "k")  # the norms before demeaning
+    error: Array = axes(1, "k")  # a bound on its norm
+
+
+def demeaned(source: Dense, labels: Labels, ways: Sequence[Array]) -> Within:
+    """`ways` are the codes of any clusters. Members that differ in those or in weights take turns."""
+    varying = [a.shape[:-2] for a in (source.weights, source.counts, *ways) if a is not None]
+    axis = next((axis for axis, lengths in enumerate(zip(*varying, strict=True)) if max(lengths) > 1), None)
+    if axis is None:
+        return _Demeaner(source, labels).within(ways)
+
+    def of_member(i: int) -> Within:
+        def cut(a: Array) -> Array:
+            return a if a.shape[axis] == 1 else a[(*[slice(None)] * axis, slice(i, i + 1), ...)]
+
+        batch = (*source.batch[:axis], 1, *source.batch[axis + 1 :])
+        return demeaned(source.members(batch, cut), labels, list(map(cut, ways)))
+
+    count = source.batch[axis]
+    return joined(source.backend, [of_member(i) for i in range(count)], [1] * count, axis)
+
+
+def as_source(source: Dense, within: Within, factors: int) -> Dense:
+    """Its storage tells the solve of the rounding that came with all that was subtracted."""
+    backend, xp = source.backend, source.backend.xp
+    weight = xp.sum(within.level_weights, axis=-2, keepdims=True) / factors
+    origin = Storage.of_noise(within.noise / xp.sqrt(xp.where(weight > 0, weight, 1.0)))
+    return source.replace(X=within.X, y=within.y, lead=0, dtype=backend.wide, origin=origin)
+
+
+class _Demeaner:
+    """For members that share their weights."""
+
+    def __init__(self, source: Dense, labels: Labels) -> None:
+        backend, xp, block = source.backend, source.backend.xp, source.block()
+        self.source, self.backend, self.sizes = source, backend, labels.sizes
+        self.codes = [backend.from_host(codes)[:, None] for codes in labels.codes]
+        self.used = self.w = None
+        self.rows: Native = slice(None)  # those in use
+        if block.used is not None:
+            if not backend.all(xp.isfinite(block.sqrt_w())):
+                raise BadValues
+            self.used, self.w = (xp.reshape(a, (source.n, 1)) for a in (block.used, block.w()))
+            self.rows = backend.to_host(self.w)[:, 0].nonzero()[0]
+        self.graph = Graph([codes[self.rows] for codes in labels.codes], labels.sizes)
+        self.levels = NUMPY.guarded(Levels, self.graph, self._on_host(self.w))
+        self.weights = [backend.widened(backend.from_host(a)) for a in self.levels.weights]
+        # The derivatives take the same passes as the values. One in the weights costs a pass for each order.
+        self.least_passes = 1 + backend.tracked
+        if self.w is not None and backend.has_derivatives(self.w):
+            self._follow_weights(block)
+
+    def _follow_weights(self, block: Block) -> None:
+        """A row of weight 0 has a derivative too, unless a level of its own would fit it."""
+        backend, xp, n = self.backend, self.backend.xp, self.source.n
+        self.used = xp.all(xp.reshape(block.with_idle_rows().used, (-1, n, 1)), axis=0)
+        for weights, codes in zip(self.weights, self.codes, strict=True):
+            self.used = self.used & backend.take_rows(weights > 0, codes[:, 0])
+        self.w, self.least_passes = xp.reshape(block._replace(used=self.used).w(), (n, 1)), 3
+        self.weights = [self._sums(self.w, j) for j in range(len(self.sizes))]
+
+    def _sums(self, values: Array, j: int) -> Array:
+        return self.backend.segment_sum(values, self.codes[j], self.sizes[j])
+
+    def within(self, ways: Sequence[Array]) -> Within:
+        source, backend, xp = self.source, self.backend, self.backend.xp
+        frame = source.frame(backend.wide).map(backend.detach)
+        X, y = self._demeaned([(source.X, frame.x_shift), (source.y, frame.y_shift)])
+        weight = xp.sum(backend.detach(self.weights[0]), axis=0, keepdims=True)
+        noise = bounds.storage_noise(source, frame.x_shift, weight, X.whole) + X.error
+        centred = (
+            backend.shifted(source.y, frame.y_shift, backend.wide, None, self.used) - y.effects[..., :1, :]
+        )
+        found = Within(X.values, y.values, backend.widened(frame.x_shift), backend.widened(frame.y_shift))
+        found.x_effects, found.y_effects, found.noise = X.effects, y.effects, noise
+        found.level_weights = backend.concat(self.weights, axis=0)
+        found.explained, found.y_norms = (X.norms <= noise).mT, self._norms(centred, live=True)
+        self._count(found, ways)
+        return found.map(lambda a: xp.reshape(a, (*[1] * (source.X.ndim - a.ndim), *a.shape)))
+
+    def _count(self, found: Within, ways: Sequence[Array]) -> None:
+        """The degrees of freedom. Each singleton takes one, and has no part in the rest."""
+        backend, graph, factors = self.backend, self.graph, range(len(self.sizes))
+        clusters = [backend.to_host(way).ravel()[self.rows] for way in ways]
+        if len(gone := graph.singletons(self._on_host(self.source.counts))):
+            stays = NUMPY.assign(NUMPY.full(graph.codes[0].shape, True, bool), gone, False)
+            graph, clusters = Graph([a[stays] for a in graph.codes], self.sizes), [a[stays] for a in clusters]
+            found.alone = backend.from_host(
+                NUMPY.assign(NUMPY.full((self.source.n,), False, bool), self.rows, ~stays)[:, None]
+            )
+        nested = [j for j in factors if any(graph.is_nested(j, way) for way in clusters)]
+        found.rank = backend.full((1, 1), len(gone) + graph.rank(factors), backend.integer)
+        found.within_clusters = backend.full((1, 1), max(0, graph.rank(nested) - 1), backend.integer)
+
+    def _demeaned(self, arrays: Sequence[tuple[Array, Array]]) -> list[_Columns]:
+        """Each array, given with its shift. The columns are separate problems, so a few go at a time."""
+        backend, n, members = self.backend, self.source.n, max(1, math.prod(self.source.batch))
+        total = n * members * sum(a.shape[-1] for a, _ in arrays)
+        entries, workers = backend.schedule(total, 8, 1)
+        whole = backend.tracked or total <= _tuning.SMALL
+        step = total if whole else max(_tuning.DEMEANED_COLUMNS, entries // (n * members))
+        cuts = [Partition.by(max(1, step), a.shape[-1]) for a, _ in arrays]
+        tasks = [
+            (a[..., span], shift[..., span])
+            for (a, shift), cut in zip(arrays, cuts, strict=True)
+            for span in cut.spans
+        ]
+        parts = iter(backend.map(lambda task: self._of_batch(*task), tasks, 1 if whole else workers))
+        return [joined(backend, [next(parts) for _ in cut.spans], cut.sizes, -1) for cut in cuts]
+
+    def _of_batch(self, a: Array, shift: Array) -> _Columns:
+        """The members' columns lie side by side meanwhile."""
+        backend, xp = self.backend, self.backend.xp
+        values = backend.shifted(a, shift, backend.wide, None, self.used)
+        *batch, n, columns = values.shape
+        found = self._of_columns(xp.reshape(xp.moveaxis(values, -2, 0), (n, math.prod(batch) * columns)))
+        return found.map(lambda b: xp.moveaxis(xp.reshape(b, (b.shape[0], *batch, columns)), 0, -2))
+
+    def _of_columns(self, values: Array) -> _Columns:
+        backend, xp, levels = self.backend, self.backend.xp, self.levels
+        starts = list(itertools.accumulate((self.sizes[j] for j in levels.factors), initial=0))
+        alpha, whole = backend.full((starts[-1], values.shape[-1]), 0.0), self._norms(values)
+        if not backend.all(xp.isfinite(whole)):
+            raise BadValues
+        solve = partial(NUMPY.guarded, self._solve)
+        for passes in range(bounds.MAX_PASSES):
+            before, weighed = values, values if self.w is None else values * self.w
+            sums = [self._sums(weighed, j) for j in levels.factors]
+            step = backend.linear(solve, solve, backend.concat(sums, axis=0))
+            for start, stop, j in zip(starts, starts[1:], levels.factors, strict=False):
+                values = values - backend.take_rows(step[start:stop, :], self.codes[j][:, 0])
+            alpha, norms = alpha + step, self._norms(values)
+            moved = self._norms(values - before) if passes else whole
+            error = bounds.demeaning_noise(backend, whole, norms)
+            if passes + 1 < self.least_passes:
+                continue
+            if backend.all(bounds.demeaning_suffices(backend, levels.error, moved, error)):
+                break
+        else:
+            raise not_converged()
+        if backend.any(nothing := (norms <= error) & (norms > 0)):
+            values = values - xp.where(nothing, backend.detach(values), 0.0)
+        return _Columns(values, self._normalised(alpha), norms, whole, error)
+
+    def _solve(self, sums: Native) -> Native:
+        return self.levels.solve(NUMPY.widened(sums)) if sums.size else sums
+
+    def _normalised(self, alpha: Array) -> Array:
+        """The level, and then the factors' effects in the user's order, each with mean 0."""
+        backend, xp, start = self.backend, self.backend.xp, 0
+        parts = [backend.full((size, alpha.shape[-1]), 0.0) for size in self.sizes]
+        level, total = backend.full((1, alpha.shape[-1]), 0.0), xp.sum(self.weights[0])
+        for j in self.levels.factors:
+            own = alpha[start : (start := start + self.sizes[j]), :]
+            mean = backend.cross(self.weights[j] / xp.where(total > 0, total, 1.0), own)
+            parts[j], level = own - mean, level + mean
+        return backend.concat([level, *parts], axis=0)
+
+    def _norms(self, values: Array, live: bool = False) -> Array:
+        backend, xp, w = self.backend, self.backend.xp, self.w
+        if not live:
+            values, w = each(backend.detach, (values, w))
+        squares = backend.squares(values) if w is None else backend.cross(w, values * values)
+        if backend.all(plain := bounds.in_range(backend, squares, self.source.n, backend.wide)):
+            return xp.sqrt(squares)
+        safe = backend.norms(backend.detach(values if w is None else values * xp.sqrt(w)))
+        return xp.where(plain, xp.sqrt(xp.where(plain, squares, 1.0)), safe)
+
+    def _on_host(self, column: Array | None) -> Native | None:
+        return None if column is None else self.backend.to_host(column).ravel()[self.rows].astype(float)
