@@ -255,7 +255,7 @@ class TestOnNumpy:
     def test_the_docstring_examples(self):
         for function in (plot.regression, plot.diagnostics, plot.coefficients):
             (examples,) = doctest.DocTestFinder().find(function, globs={})
-            assert doctest.DocTestRunner().run(examples) == (0, 4)
+            assert doctest.DocTestRunner().run(examples) == (0, 5 if function is plot.coefficients else 4)
 
     def test_hundreds_of_terms(self):
         rng = np.random.default_rng(0)

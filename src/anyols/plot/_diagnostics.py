@@ -8,8 +8,16 @@ from scipy.special import ndtri
 
 import anyols
 from anyols._errors import needs
-from anyols.plot._drawing import GUIDE, MANY, draw_rows, most_extreme, name_points, to_unit
-from anyols.plot._reading import Values, check_one_data_set, on_host, read_data, read_per_row, read_target
+from anyols.plot._drawing import GUIDE, LITERAL, MANY, draw_rows, most_extreme, name_points, shorten, to_unit
+from anyols.plot._reading import (
+    Values,
+    check_one_data_set,
+    on_host,
+    read_data,
+    read_per_row,
+    read_target,
+    target_name,
+)
 
 with needs("plot"):
     import matplotlib.pyplot as plt
@@ -56,8 +64,8 @@ def diagnostics(
     Raises
     ------
     ValueError
-        If the fit is batched, grouped or rolling or has ridge, if the data does not reproduce it, or if it
-        passes through every row.
+        If the fit is batched, grouped or rolling or has ridge or absorbed effects, if the data does not
+        reproduce it, or if it passes through every row.
     TypeError
         If `fit` is not a `Fit`, or if it has no formula and `y` is left out.
 
@@ -72,6 +80,7 @@ def diagnostics(
     pick = read_target(fit, target)
     if axes is not None and np.size(np.asarray(axes)) != 4:
         raise ValueError(f"axes must hold four Axes, but it has {np.size(np.asarray(axes))}.")
+    name = target_name(fit, y, target)
     fit, X, y, weights, counts, row_names = read_data(fit, X, y, weights, counts, missing)
     influence = anyols.influence(fit, X, y, weights=weights, counts=counts, missing=missing)
     check_one_data_set(fit, influence.leverage.ndim - 1)
@@ -107,7 +116,7 @@ def diagnostics(
 
     panel(first, used, fitted[used], residuals[used], np.abs(residuals[used]))
     first.axhline(0, **GUIDE)
-    first.set(title="Residuals vs fitted", xlabel="Fitted values", ylabel="Residuals")
+    first.set(title="Residuals vs fitted", ylabel="Residuals")
 
     extreme = most_extreme(size)
     places = _normal_qq(second, standardized, copies[known], extreme)
@@ -115,8 +124,11 @@ def diagnostics(
     second.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Standardized residuals")
 
     panel(third, known, fitted[known], np.sqrt(size), size)
-    third.set(title="Scale-location", xlabel="Fitted values", ylabel="√|Standardized residuals|")
+    third.set(title="Scale-location", ylabel="√|Standardized residuals|")
     third.set_ylim(bottom=0)
+
+    for ax in (first, third):
+        ax.set_xlabel(f"Fitted values of {shorten(name)}" if name else "Fitted values", **LITERAL)
 
     fourth.set_xlim(0, 1.05 * leverage.max() or 1)
     panel(fourth, known, leverage, standardized, cooks)

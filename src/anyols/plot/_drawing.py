@@ -9,9 +9,9 @@ from anyols._errors import needs
 from anyols.plot._reading import Values
 
 with needs("plot"):
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.colors import to_rgb
-    from matplotlib.lines import Line2D
 
 
 MANY = 3000  # rows, beyond which points are thinned and smooths use a sample
@@ -25,15 +25,25 @@ def shorten(name: str) -> str:
     return name if len(name) <= 40 else f"{name[:20]}…{name[-19:]}"
 
 
-def add_note(ax: Axes, lines: list[Line2D]) -> None:
-    """A legend above the axes, where it hides no data."""
-    ax.legend(handles=lines, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
+def add_legend(ax: Axes, entries: Sequence[tuple[Artist, str]], **style: Any) -> None:
+    """Its labels are text, even if one has dollar signs or starts with an underscore."""
+    legend = ax.legend([artist for artist, _ in entries], ["label"] * len(entries), **style)
+    for text, (artist, label) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=shorten(label), **LITERAL)
+        artist.set_label(label.replace("$", r"\$"))  # for a legend that the caller makes later
 
 
-def draw_rows(ax: Axes, x: Values, y: Values, copies: Values, keep: Any = ()) -> None:
-    """Draw the rows. Of many, draw the extremes and one for each cell of a grid, darker for a fuller cell."""
+def draw_rows(
+    ax: Axes, x: Values, y: Values, copies: Values, keep: Any = (), groups: Values | None = None
+) -> None:
+    """Draw the rows. Of many, draw the extremes and one for each cell of a grid, darker for a fuller cell.
+
+    The rows of group i get colour i of the cycle, and are faint so that curves of that colour stand out.
+    """
+    palette = np.array([to_rgb(f"C{i}") for i in range(1 if groups is None else groups.max() + 1)])
     if len(x) <= MANY:
-        style: dict[str, Any] = {"color": "C0", "alpha": 0.8 if len(x) <= 100 else 0.5}
+        alpha = (0.8 if len(x) <= 100 else 0.5) * (1 if groups is None else 0.7)
+        style: dict[str, Any] = {"color": "C0" if groups is None else palette[groups], "alpha": alpha}
     else:
         across, up = ((to_unit(a) * (_CELLS - 1)).astype(np.intp) for a in (x, y))
         cells = across * _CELLS + up
@@ -43,7 +53,8 @@ def draw_rows(ax: Axes, x: Values, y: Values, copies: Values, keep: Any = ()) ->
         rows = np.union1d(chosen[np.flatnonzero(totals)], ends)
         rows = rows[np.argsort(totals[cells[rows]])]  # the fullest on top
         depth = np.log(totals[cells[rows]]) / np.log(max(totals.max(), 10))
-        pale, dark = 0.45 + 0.55 * np.array(to_rgb("C0")), 0.35 * np.array(to_rgb("C0"))
+        own = palette[0 if groups is None else groups[rows]]
+        pale, dark = (0.45 + 0.55 * own, 0.35 * own) if groups is None else (0.8 + 0.2 * own, 0.5 + 0.5 * own)
         x, y, style = x[rows], y[rows], {"color": pale + depth[:, None] * (dark - pale)}
     ax.scatter(x, y, s=18, linewidths=0, label="Data", **style)
 

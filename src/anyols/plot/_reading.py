@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 import anyols
 from anyols._backend import backend_of
 from anyols._inputs import arrays, frames
+from anyols._inputs.layout import listed
 from anyols._results.fit import check_fit
+from anyols.plot._formula import left_side
 
 Values = NDArray[Any]
 
@@ -28,6 +31,7 @@ class Data(NamedTuple):
 
 
 def read_data(fit: anyols.Fit, X: Any, y: Any, weights: Any, counts: Any, missing: str) -> Data:
+    fit._layout.check_unabsorbed("This plot")
     frames.check_indexes({"X": X, "y": y, "weights": weights, "counts": counts})
     labelled = X if y is None else y
     row_names = labelled.index if frames.is_pandas(labelled) else None
@@ -39,21 +43,28 @@ def read_data(fit: anyols.Fit, X: Any, y: Any, weights: Any, counts: Any, missin
     return Data(fit, X, y, weights, counts, row_names)
 
 
-def read_X(fit: anyols.Fit, X: Any) -> Values:
-    """As (n, p). Of a dataframe, the fit's columns are taken by name."""
-    columns = on_host(arrays.read_columns(X, "X", fit._layout.features, whole=True)[0])
+def read_matrix(X: Any, names: tuple[str, ...] | None = None) -> Any:
+    """As (n, p), dense or sparse. Of a dataframe, the columns with these names are taken."""
+    if sparse.issparse(X):
+        return sparse.csr_array(X, dtype=np.float64)
+    columns = on_host(arrays.read_columns(X, "X", names, whole=True)[0])
     return columns[:, None] if columns.ndim == 1 else columns
+
+
+def dense(matrix: Any) -> Values:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 def read_y(fit: anyols.Fit, y: Any) -> Values:
     return on_host(arrays.read_columns(y, "y", fit._layout.target_names, whole=True)[0])
 
 
-def target_name(fit: anyols.Fit, y: Any, target: int | None) -> str:
-    if names := fit._layout.target_names:
+def target_name(fit: anyols.Fit, y: Any, target: int | None) -> str | None:
+    """As the formula writes it, or as its column is named."""
+    if names := left_side(fit) or fit._layout.target_names:
         return names[target or 0]
     name = getattr(y, "name", None)
-    return name if name and isinstance(name, str) else "y" if target is None else f"y{target}"
+    return name if name and isinstance(name, str) else None
 
 
 def on_host(value: Any) -> Values:
@@ -81,14 +92,19 @@ def read_target(fit: anyols.Fit, target: int | None) -> tuple[Any, ...]:
     return (...,) if k is None else (..., index)
 
 
-def read_feature(fit: anyols.Fit, feature: int | str) -> int:
+def read_feature(fit: anyols.Fit, feature: int | str, others: Sequence[str]) -> int:
+    """Its position among the slopes. The error also offers the `others`."""
     names = fit.feature_names
     if not isinstance(feature, str):
         return _position(feature, len(names), "feature")
     if feature not in names:
-        listed = ", ".join(map(repr, names[:10])) + ", ..." * (len(names) > 10)
-        raise ValueError(f"feature is {feature!r}, but the fit's columns are {listed}.")
+        raise ValueError(f"feature is {feature!r}, but the fit's columns are {quoted([*others, *names])}.")
     return names.index(feature)
+
+
+def quoted(names: Sequence[str]) -> str:
+    """For an error that lists the choices."""
+    return listed([repr(name) for name in dict.fromkeys(names)])
 
 
 def _position(value: Any, count: int, name: str) -> int:
