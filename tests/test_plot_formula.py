@@ -212,6 +212,14 @@ def test_straight_lines_where_the_formula_cannot_be_followed():
     Reference(lambda x, w: [np.log(x), w], bmi, bp).check(ax, 0, bp.mean())
 
 
+def test_rows_where_the_curve_has_no_value_are_counted():
+    data = DATA.assign(more=bp + bmi / 10)
+    ax, marks = draw("y ~ np.log(more - bp)", data), np.array([78, 93, 113])
+    hidden = (data.more < marks[abs(bp[:, None] - marks).argmin(axis=1)]).sum()
+    assert len(points(ax)[0]) == len(y) - hidden
+    assert f"no value at {hidden} of the rows" in " ".join(ax.get_title("left").split())
+
+
 def test_a_curve_that_is_not_estimable():
     with pytest.warns(anyols.RankWarning):
         ax = draw("y ~ bmi + twice", DATA.assign(twice=2 * bmi))
@@ -232,7 +240,8 @@ def test_names_are_text():
     bad = ["$^$", "_$^^$"]
     data = pd.DataFrame({"$_$": y, "$a^$": bmi, "$b^$": np.where(sex == 1, *bad), "$c^$": bp})
     fit = formula.fit("`$_$` ~ `$a^$` * `$b^$` * `$c^$`", data)
-    assert legend(ax := plot.regression(fit, data)) == [f"$b^$ = {level}" for level in bad]
+    ax = plot.regression(fit, data)
+    assert legend(ax) == [f"$b^$ = {level}" for level in bad]
     ax.legend()
     assert texts(plot.regression(fit, data, feature="$b^$").get_xticklabels()) == bad
     assert legend(plot.coefficients(dict.fromkeys(bad, fit))) == bad

@@ -124,7 +124,9 @@ def _frame(data: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    """Without the decimals of a whole number, or the time of a date."""
+    """Without the decimals of a whole number, or a time of midnight."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
+    if isinstance(value, pd.Timestamp):
+        value = value.tz_localize(None)
+    return str(value).removesuffix(" 00:00:00" * isinstance(value, (pd.Timestamp, pd.Timedelta)))

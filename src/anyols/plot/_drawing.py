@@ -40,7 +40,7 @@ def draw_rows(
 
     The rows of group i get colour i of the cycle, and are faint so that curves of that colour stand out.
     """
-    palette = np.array([to_rgb(f"C{i}") for i in range(1 if groups is None else groups.max() + 1)])
+    palette = np.array([to_rgb(f"C{i}") for i in range(1 if groups is None else groups.max(initial=0) + 1)])
     if len(x) <= MANY:
         alpha = (0.8 if len(x) <= 100 else 0.5) * (1 if groups is None else 0.7)
         style: dict[str, Any] = {"color": "C0" if groups is None else palette[groups], "alpha": alpha}

@@ -182,10 +182,10 @@ def _draw(ax: Axes, picture: Picture, copies: Values, level: float) -> None:
     if ax.get_xscale() == "linear" and not picture.axis.has_dates and (x % 1 == 0).all():  # such as years
         ax.locator_params(axis="x", integer=True)
     _label_axis(ax, picture.axis)
-    _explain(ax, picture)
+    _explain(ax, picture, int((~known).sum()))
 
 
-def _explain(ax: Axes, picture: Picture) -> None:
+def _explain(ax: Axes, picture: Picture, hidden: int) -> None:
     """Above the axes, say what is held fixed, and what there is no room for in a legend."""
     notes = []
     if picture.held:
@@ -194,6 +194,8 @@ def _explain(ax: Axes, picture: Picture) -> None:
         notes.append(f"Partial residuals, each about the curve of the nearest {picture.by}.")
     if len(picture.curves) > MANY_CURVES:
         notes.append(f"Fitted for each of the {len(picture.curves):,} levels of {picture.by}.")
+    if hidden:  # as np.log(a - b) may have none, with b held fixed
+        notes.append(f"The curve has no value at {hidden:,} of the rows.")
     if notes:
         width = int(ax.bbox.width / ax.figure.dpi * 16)  # small letters to the inch
         note = textwrap.fill(" ".join(notes), max(width, 20), max_lines=3, placeholder=" …")
