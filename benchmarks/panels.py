@@ -27,7 +27,9 @@ def workers(n, mobility):
     data = pd.DataFrame({"worker": np.arange(n) // 10, "year": np.arange(n) % 10, "firm": firm.ravel()})
     effects = sum(rng.standard_normal(n)[labels] for labels in data.to_numpy().T)
     X = rng.standard_normal((n, 5)) + effects[:, None]
-    return data.assign(y=X @ SLOPES + effects + rng.standard_normal(n), **{f"x{j}": X[:, j] for j in range(5)})
+    return data.assign(
+        y=X @ SLOPES + effects + rng.standard_normal(n), **{f"x{j}": X[:, j] for j in range(5)}
+    )
 
 
 def exact_slopes(data, factors):
@@ -50,7 +52,9 @@ def absorbed(*factors, mobility=None, n=1_000_000, growth=False):
         return (summary.stderr, summary.estimate)[1]
 
     def theirs(demeaner):
-        options = dict(vcov={"CRV1": "worker"}, demeaner=demeaner(), lean=True, copy_data=False, store_data=False)
+        options = dict(
+            vcov={"CRV1": "worker"}, demeaner=demeaner(), lean=True, copy_data=False, store_data=False
+        )
         return lambda: pyfixest.feols(formula, data, **options).coef().to_numpy()
 
     if growth:
@@ -92,7 +96,9 @@ def rolling(interleaved=False, n=1_000_000, count=2000, growth=False, **options)
     if "halflife" not in options:
         return Work({OURS: ours}, peers, slope_error(X[own[-60:]], y[own[-60:]]))
     root = 0.5 ** (np.arange(len(own))[::-1] / options["halflife"] / 2)
-    right = np.linalg.lstsq(np.column_stack([X[own], np.ones(len(own))]) * root[:, None], y[own] * root)[0][:3]
+    right = np.linalg.lstsq(np.column_stack([X[own], np.ones(len(own))]) * root[:, None], y[own] * root)[0][
+        :3
+    ]
     return Work({OURS: ours}, peers, lambda slopes: np.abs(slopes / right - 1).max())
 
 

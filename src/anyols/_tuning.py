@@ -31,7 +31,7 @@ TRIAL_STEPS = (
 )
 LEVELS_FACTOR = 2**22  # entries; that factor may always have so many
 DENSE_TABLE = 2  # cells for each row; a table of two factors' levels with no more is held dense
-DEMEANED_COLUMNS = 3  # the least at a time
+DEMEANED_COLUMNS = 8  # at a time, if X has more
 SMALL_BACKWARD = 2**17  # entries; a backward pass over no more is mostly overhead, of which NumPy has less
 FEW_FAILED = 1 / 8  # a share of a piece's members; so few wait for the others of their batch
 LARGE_GROUP = 2**22  # entries; a larger group is read in place, a block at a time

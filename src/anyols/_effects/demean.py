@@ -151,7 +151,9 @@ class _Demeaner:
         total = n * members * sum(a.shape[-1] for a, _ in arrays)
         entries, workers = backend.schedule(total, 8, 1)
         whole = backend.tracked or total <= _tuning.SMALL
-        step = total if whole else max(_tuning.DEMEANED_COLUMNS, entries // (n * members))
+        # One long column is fastest, but taking it from long rows reads a cache line for each entry.
+        least = 1 if self.source.p <= _tuning.DEMEANED_COLUMNS else _tuning.DEMEANED_COLUMNS
+        step = total if whole else max(least, entries // (n * members))
         cuts = [Partition.by(max(1, step), a.shape[-1]) for a, _ in arrays]
         tasks = [
             (a[..., span], shift[..., span])

@@ -184,7 +184,7 @@ def _read_duration(value: Any, name: str, times: Any) -> Fraction:
 
 
 def _as_timedelta(value: Any, name: str) -> Native:
-    problem = f'With dates, {name} must be a duration of fixed length such as "90D", but it is {value!r}.'
+    problem = f'With dates, {name} must be a duration of fixed length, as "90D" is, not {value!r}.'
     if isinstance(value, str) and not value.replace(".", "").strip().isdigit():
         import pandas
 

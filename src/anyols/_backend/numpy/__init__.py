@@ -175,6 +175,11 @@ class NumpyBackend(Backend):
             panel.X = X[0] + 0.0  # strips are faster on a copy in the cache, which memcpy would bypass
         return panel
 
+    def concat(self, parts: Sequence[Native], axis: int) -> Native:
+        if axis == -1 and parts[0].ndim == 2 and len(parts[0]) > _tuning.SMALL and parts[0].shape[1] == 1:
+            return np.concat([part.T for part in parts]).T  # long columns stay whole
+        return np.concat(parts, axis)
+
     def cross(self, a: Native, b: Native) -> Native:
         rows, width = a.shape[-2], a.shape[-1]
         if a is b and rows >= RUN and (sizes := strips.sizes(a)):
@@ -258,6 +263,8 @@ class NumpyBackend(Backend):
 
         *batch, _, columns = a.shape
         members = math.prod(batch)
+        if members == columns == 1:
+            return np.bincount(codes.ravel(), a.ravel(), size).reshape(*batch, size, 1)
         slots = (codes + size * np.arange(members).reshape(*batch, 1, 1)).ravel()
         picks = csc_array(
             (np.ones(slots.size), slots, np.arange(slots.size + 1)), (members * size, slots.size)
