@@ -1,47 +1,46 @@
 """Follow the market betas of four stocks through time, and draw them to rolling_betas.png.
 
-The returns are simulated, so each true beta is known. Each stock has gaps of its own. One call fits every
-window of every stock, and a window loses only the days on which its own stock has no return.
+The returns are simulated, so each true beta is known. They come as a long table, with one row for each stock
+and day on which it traded. One call fits the last 180 days before every row.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 import anyols
 
-YEAR, WINDOW, MIN_ROWS = 250, 125, 60  # in trading days
-
-years = np.arange(8 * YEAR) / YEAR
-stocks = {
-    "Steady, halted for most of a year": np.full(len(years), 0.7),
-    "Rising, listed in year 2": 0.5 + years / 7,
-    "Jump in year 4": np.where(years < 4, 1.6, 0.8),
-    "Cyclical, a third of the days missing": 1.1 + 0.5 * np.sin(2 * np.pi * years / 5),
-}
-true_beta = np.column_stack(list(stocks.values()))
-
+dates = pd.bdate_range("2016-01-01", "2023-12-31")
+years = (dates - dates[0]).days.to_numpy() / 365.25
 rng = np.random.default_rng(0)
-market = rng.normal(0.0003, 0.01, len(years))
-returns = true_beta * market[:, None] + rng.normal(0, 0.01, true_beta.shape)
-returns[rng.random(returns.shape) < [0.02, 0.02, 0.02, 1 / 3]] = np.nan
-returns[(years > 3) & (years < 3.8), 0] = np.nan
-returns[years < 2, 1] = np.nan
+market = rng.normal(0.0003, 0.01, len(dates))
 
-# The stocks are targets on one X, so the results are (days, parameters, stocks).
-fit = anyols.fit_rolling(market[:, None], returns, WINDOW, min_rows=MIN_ROWS, missing="drop")
-beta = fit.coef[:, 0]
-lower, upper = (limit[:, 1] for limit in fit.summary().conf_int())  # parameter 0 is the intercept
+stocks = {  # each one's true beta, and the days on which it traded
+    "Steady, halted for most of 2019": (0.7 + 0 * years, (years < 3) | (years > 3.8)),
+    "Rising, listed in 2018": (0.5 + years / 7, years > 2),
+    "Jump in 2020": (np.where(years < 4, 1.6, 0.8), years >= 0),
+    "Cyclical, a third of the days missing": (
+        1.1 + 0.5 * np.sin(1.25 * years),
+        rng.random(len(dates)) > 1 / 3,
+    ),
+}
+table = pd.concat(
+    pd.DataFrame({"stock": name, "date": dates, "market": market, "true_beta": beta})[traded]
+    for name, (beta, traded) in stocks.items()
+).sort_values("date", ignore_index=True)
+table["gain"] = table["true_beta"] * table["market"] + rng.normal(0, 0.01, len(table))
 
-print(f"Simulated stocks, in windows of {WINDOW} days with at least {MIN_ROWS} returns")
-print(f"{'':40}{'windows':>8}{'last beta':>11}   95% interval")
+fit = anyols.formula.fit_rolling("gain ~ market", table, "180D", groups="stock", times="date", min_rows=60)
+betas = fit.summary().to_frame().xs("market", level="parameter")  # indexed by stock and date
+print(betas.groupby("group").last()[["estimate", "lower", "upper"]].round(2))
+
 figure, panels = plt.subplots(2, 2, figsize=(10, 6), sharex=True, sharey=True, layout="constrained")
-for j, (name, ax) in enumerate(zip(stocks, panels.flat, strict=True)):
-    fitted = np.count_nonzero(fit.nobs[:, j])
-    print(f"{name:40}{fitted:8}{beta[-1, j]:11.2f}   [{lower[-1, j]:.2f}, {upper[-1, j]:.2f}]")
-    ax.plot(years, beta[:, j], linewidth=1.2, label=f"Beta over the last {WINDOW} days")
-    ax.fill_between(years, lower[:, j], upper[:, j], color="C0", alpha=0.25, lw=0, label="95% interval")
-    ax.plot(years, true_beta[:, j], "k--", linewidth=1, label="True beta on the day")
-    ax.set(title=name, xlabel="Year", ylabel="Market beta")
+for (name, (true_beta, _)), ax in zip(stocks.items(), panels.flat, strict=True):
+    own = betas.xs(name, level="group")
+    ax.plot(own.estimate, linewidth=1.2, label="Beta over the last 180 days")
+    ax.fill_between(own.index, own.lower, own.upper, color="C0", alpha=0.25, lw=0, label="95% interval")
+    ax.plot(dates, true_beta, "k--", linewidth=1, label="True beta on the day")
+    ax.set(title=name, ylabel="Market beta")
     ax.label_outer()
 panels[0, 0].legend(loc="upper left", frameon=False)
 figure.suptitle("Rolling market betas of four simulated stocks")

@@ -11,7 +11,14 @@ def sparse_error(name: str, fix: str) -> TypeError:
 
 
 def dtype_error(name: str, dtype: object) -> TypeError:
-    return TypeError(f"{name} has dtype {dtype}, but it must hold real numbers. Convert or encode it first.")
+    fix = "Convert or encode it first."
+    if "complex" in str(dtype):
+        fix = (
+            "For a complex y on a real X, fit np.stack([y.real, y.imag], -1) as two targets. For a complex "
+            "X, fit np.r_[y.real, y.imag] on np.block([[X.real, -X.imag], [X.imag, X.real]]) "
+            "with intercept=False."
+        )
+    return TypeError(f"{name} has dtype {dtype}, but it must hold real numbers. {fix}")
 
 
 def host_array(value: Any, name: str) -> NDArray[Any]:

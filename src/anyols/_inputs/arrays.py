@@ -44,6 +44,10 @@ def read_X(X: Any, wanted: Names, home: Backend | None = None) -> tuple[Any, Nam
     """As `read_columns`, but X may be sparse. Also gives X's backend, unless `home` is settled."""
     if type(X) is np.ndarray:
         return X, None, home or NUMPY
+    if isinstance(X, str):
+        raise TypeError(
+            f"X is text, but it must hold numbers. For a formula, use anyols.formula.fit({X!r}, data)."
+        )
     if (rows := sparse_rows(X := unwrapped(X), own := backend_of(X))) is not None:
         return rows, rows.names, home or rows.home
     X, names = read_columns(X, "X", wanted, whole=False) if own is NUMPY else (X, None)
@@ -122,6 +126,11 @@ def has_target_axis(X: Array, y: Array) -> bool:
         return True
     if y.ndim in (1, X.ndim - 1):
         return False
+    if X.ndim == 2 < y.ndim and y.shape[0] == X.shape[0]:
+        raise ValueError(
+            f"y has shape {tuple(y.shape)}, but its targets must lie along one axis. Pass "
+            f"y.reshape({y.shape[0]}, -1), and then use fit.coef.reshape{(-1, *y.shape[1:])}."
+        )
     fix = "X[None]" if y.ndim > X.ndim else "y[None]"
     raise ValueError(
         f"y has shape {tuple(y.shape)}, which does not go with X of shape {tuple(X.shape)}. y must be (n,), "
@@ -162,9 +171,13 @@ def read_source(
             given = _without_derivatives(value, name) if isinstance(X, SparseRows) else value
             array = read_array(backend, given, name)
             if array.ndim == 0 or array.shape[-1] != n:
+                each = (
+                    f" For {name} that differ by target, make the targets a batch: "
+                    f"anyols.fit(X[None], y.T, {name}={name}.T)."
+                ) * (array.ndim == 2 and array.shape == y.shape and y.shape[-1] > 1)
                 raise ValueError(
                     f"{name} has shape {tuple(array.shape)}, but X has {n} rows. "
-                    f"Give one value for each row, in shape ({n},) or (..., {n})."
+                    f"Give one value for each row, in shape ({n},) or (..., {n}).{each}"
                 )
             arrays[name] = array[..., None]
     shapes = {name: tuple(a.shape[:-2]) for name, a in arrays.items() if a.ndim > 2}

@@ -59,6 +59,8 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
         f"X has dependent columns {where}, so the data cannot identify the slopes of {names}. "
         f"coef is {answer}; see Fit.estimable. Remove columns, or pass ridge > 0."
     )
+    if ones := [layout.name(j) for j in _columns_of_ones(backend, found) if j in columns]:
+        message += f" The intercept is already there, so leave out the column of ones, {listed(ones)}."
     if found.absorbed is not None:
         explained = backend.to_host(found.absorbed.explained).reshape(-1, p).any(axis=0)
         if absorbed := [layout.name(j) for j in columns if explained[j]]:
@@ -67,6 +69,16 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
                 f"identify the slopes of {names}. See Fit.estimable, and remove those columns."
             )
     warn(message, RankWarning)
+
+
+def _columns_of_ones(backend: Backend, found: Solution) -> list[int]:
+    """In every member. A constant is its own shift, and has no part in W."""
+    if found.W is None or not found.lead:
+        return []
+    xp, slopes = backend.xp, found.W[..., 1:, :]
+    ones = xp.all(slopes == 0, axis=-1, keepdims=True) & (xp.abs(found.x_shift.mT - 1) < 1e-6)
+    ones = (ones | (found.nobs == 0))[..., 0]
+    return list(backend.to_host(ones).reshape(-1, found.p).all(axis=0).nonzero()[0].tolist())
 
 
 def _described(source: Dense, errors: set[Fault], layout: Layout) -> str:

@@ -158,7 +158,7 @@ def _as_clock(times: Native, first: Native, known: Native, order: Native | None)
     if len(back := np.flatnonzero((clock[1:] < clock[:-1]) & (first[1:] == first[:-1]))):
         row = int((back + 1 if order is None else order[back + 1]).min())
         raise ValueError(
-            f"times goes back at row {row}. Sort the rows by time, or if they are several series, pass groups=."
+            f"times goes back at row {row}. Sort the rows by time, or for several series pass groups=."
         )
     return clock if clock.dtype.kind == "f" else (clock - earliest).astype(np.int64)
 

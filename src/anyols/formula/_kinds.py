@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from anyols._backend.host import dtype_error
 from anyols._errors import needs
 from anyols._inputs import frames
 from anyols.formula._table import Series, standard
@@ -45,6 +46,8 @@ class Kind(NamedTuple):
 
 
 def learn_kind(values: Series, roles: set[Role]) -> Kind:
+    if values.dtype.kind == "c" and "factor" in roles:
+        raise dtype_error(f"The column {values.name!r}", values.dtype)
     kind = _kind_of(_periods_as_dates(values, roles))
     if kind.name in ("text", "objects"):
         _check_text(values, roles)

@@ -15,6 +15,12 @@ with needs("formula"):
     from formulaic.transforms.contrasts import ContrastsRegistry
 
 COLUMN = object()  # what a lookup gives for a column
+_FROM_R = {
+    "factor": "C(x)",
+    "relevel": 'C(x, Treatment("a"))',
+    "sqrt": "np.sqrt(x)",
+    "ifelse": "np.where(x, a, b)",
+}
 
 
 class Coding(NamedTuple):
@@ -62,7 +68,8 @@ class Scope:
         if name in self._columns:
             return COLUMN
         if name not in self._variables:
-            raise ValueError(f"{name!r} is neither a column of data nor one of your variables.")
+            fix = f" R's {name}(x) is written {_FROM_R[name]}." if name in _FROM_R else ""
+            raise ValueError(f"{name!r} is neither a column of data nor one of your variables.{fix}")
         shape = _shape(value := self._variables[name])
         if not shape or shape[0] != self._length:
             return self._variable(name)

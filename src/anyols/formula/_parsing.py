@@ -108,13 +108,29 @@ def read_factor(text: str, columns: Collection[str]) -> Source:
     if re.fullmatch(r"`[^`]*`|\w+", text) or (text in columns and re.fullmatch(r"[\w.]+", text)):
         return Source(text.strip("`"))
     text = text[1:-1] if text[0] + text[-1] == "{}" else text
+    if text.startswith("as.factor("):
+        raise ValueError(
+            f"The formula cannot be read: R's {text} is written C{text.removeprefix('as.factor')}."
+        )
     try:
         code = Code(text)
     except SyntaxError as error:
         raise ValueError(f"The formula cannot be read: {text!r} is not Python ({error.msg}).") from None
+    if any(map(_is_caret_power, ast.walk(code.tree))):
+        raise ValueError(f"In Python ^ is not a power, so for {text} write {text.replace('^', '**')}.")
     if isinstance(code.tree, ast.Name):
         return Source(code.quoted.get(code.tree.id, code.tree.id))
     return Source(code.text(code.tree), text)
+
+
+def _is_caret_power(node: ast.AST) -> bool:
+    """Whether this is ^ beside a plain number. On integers, that would flip bits without a word."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor)):
+        return False
+    after = node.right
+    while isinstance(after, (ast.BinOp, ast.UnaryOp)):  # in x^2 + z, Python adds first
+        after = after.operand if isinstance(after, ast.UnaryOp) else after.left
+    return any(isinstance(a, ast.Constant) and type(a.value) in (int, float) for a in (node.left, after))
 
 
 def _absorbed(pieces: Sequence[tuple[str, bool]], columns: Collection[str]) -> tuple[tuple[str, ...], ...]:
