@@ -6,6 +6,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import anyols
 
 ROOT = Path(anyols.__file__).parent
@@ -19,34 +21,26 @@ PORTABLE = ["_data", "_solve", "_merge", "_inference", "_autodiff"]
 
 
 def test_public_names():
-    assert anyols.__all__ == [
-        *["HAC", "Accumulator", "Cluster", "Contrast", "Evaluation", "Fit", "InferenceWarning", "Influence"],
-        *[
-            "RankWarning",
-            "RidgeCV",
-            "Summary",
-            "WaldTest",
-            "fit",
-            "fit_groups",
-            "fit_rolling",
-            "influence",
-            "load",
-            "ridge_cv",
-        ],
-    ]
-    assert [name for name in dir(anyols.Fit) if not name.startswith("_")] == [
-        *[
-            "coef",
-            "condition_number",
-            "df_resid",
-            "estimable",
-            "evaluate",
-            "feature_names",
-            "groups",
-            "intercept",
-        ],
-        *["mse", "nobs", "predict", "r2", "rank", "residuals", "rss", "save", "summary"],
-    ]
+    classes = """HAC Accumulator Cluster Comparison Contrast Diagnostic Evaluation Fit InferenceWarning
+    Influence RankWarning ResidualTests RidgeCV Summary WaldTest"""
+    functions = "compare fit fit_groups fit_rolling influence load residual_tests ridge_cv"
+    assert anyols.__all__ == classes.split() + functions.split()
+    of_fit = """coef condition_number df_resid effects estimable evaluate feature_names groups intercept mse
+    nobs predict r2 r2_within rank residuals rss save summary"""
+    assert [name for name in dir(anyols.Fit) if not name.startswith("_")] == of_fit.split()
+
+
+@pytest.mark.parametrize("name", INTEGRATIONS)
+def test_integrations_load_on_first_use(xp, name):
+    if xp.name != ("torch" if name == "torch" else "numpy"):
+        pytest.skip("once, where the libraries are installed")
+    program = f"""if True:
+        import sys, anyols
+        assert "anyols.{name}" not in sys.modules
+        assert anyols.{name} is sys.modules["anyols.{name}"]
+        assert not hasattr(anyols, "formulas")
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_importing_and_fitting_load_no_heavy_library():

@@ -130,3 +130,21 @@ def test_the_interval_for_a_weighted_observation(xp):
         xp.close(upper, [0.416], floor=1e-3)
     with pytest.raises(ValueError, match="negative"):
         summary.predict_interval(xp.array([5.0]), "observation", weights=[-1.0])
+
+
+def test_the_title_names_the_target_and_the_group():
+    def title(summary):
+        return str(summary).splitlines()[0].removesuffix(", with classical standard errors")
+
+    data = pd.DataFrame({"x": x, "u": y + 2, "v": z})
+    grouped = anyols.fit_groups(x, data[["u", "v"]], list("bbbbaaaa")).summary()
+    assert title(grouped) == "Least squares for u in group a"
+    assert title(grouped[1]) == "Least squares for u in group b"
+    assert title(grouped[1][-1]) == "Least squares for v in group b"
+    assert title(anyols.fit_rolling(x, y, 4).summary()) == "Least squares in window 7"
+    assert title(anyols.formula.fit("log(u) ~ x", data).summary()) == "Least squares for log(u)"
+    assert title(anyols.formula.fit("log(u) + v ~ x", data).summary()[1]) == "Least squares for v"
+
+
+def test_degrees_of_freedom_read_as_two_numbers():
+    assert "F(2, 31997) = " in str(anyols.fit(X, y, counts=[4000] * 8).summary())

@@ -1,5 +1,6 @@
 """Each kind of covariance, with all that is particular to it. A new kind is one class here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ class Covariance:
     order: int = 0
 
     is_robust = False
+    knows_scale = False  # whether σ is 1, and so is not estimated
     sums_rows = False  # whether each target's scores are summed over rows, and so take room of their own
 
     @property
@@ -48,9 +50,26 @@ class Covariance:
     def check(self, backend: Backend, sandwich: Sandwich) -> None:
         """Raise if a single regression has none."""
 
-    def notes(self, df: int) -> list[str]:
+    def notes(self, df: float) -> list[str]:
         """For the table."""
         return []
+
+
+@dataclass(frozen=True)
+class Known(Covariance):
+    """The weights are 1/σ². With infinite degrees of freedom t is normal, and q·F is chi-squared."""
+
+    knows_scale = True
+
+    @property
+    def title(self) -> str:
+        return "known-variance standard errors"
+
+    def df(self, backend: Backend, df_resid: Array, sandwich: Sandwich | None) -> Array:
+        return backend.xp.full_like(df_resid, math.inf)
+
+    def notes(self, df: float) -> list[str]:
+        return ["The weights are taken as 1/σ², so tests use the normal distribution"]
 
 
 @dataclass(frozen=True)
@@ -133,14 +152,15 @@ class Clustered(Covariance):
                 'Use finer labels, or cov="HC1".'
             )
 
-    def notes(self, df: int) -> list[str]:
+    def notes(self, df: float) -> list[str]:
         fewest = " in the coarsest way" * (self.order > 1)
-        return [f"{df + 1:,} clusters{fewest}, so t has {counted(df, 'degree')} of freedom"]
+        return [f"{df + 1:,.0f} clusters{fewest}, so t has {counted(int(df), 'degree')} of freedom"]
 
 
 CLASSICAL = Covariance()
 KINDS: dict[str, type[Covariance]] = {
     "classical": Covariance,
+    "known": Known,
     **{f"HC{level}": Heteroskedastic for level in range(4)},
     "HAC": NeweyWest,
     "cluster": Clustered,

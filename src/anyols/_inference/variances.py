@@ -33,9 +33,12 @@ class Variances:
             found.lead,
         )
         self.W, self.x_shift = W_of(backend, found), backend.widened(found.x_shift)
-        self.sigma, self.df_resid = residual_scale(backend, found)
+        self.residual_sd, self.df_resid = residual_scale(backend, found)
         self.df, self.nobs = cov.df(backend, self.df_resid, self.sandwich), backend.widened(found.nobs)
-        self.defined = (self.df_resid > 0) & (self.df > 0)
+        self.sigma, self.defined = self.residual_sd, (self.df_resid > 0) & (self.df > 0)
+        if cov.knows_scale:  # then even an exact fit has variances, unless it is too wide to keep W
+            self.sigma = backend.xp.ones_like(self.residual_sd)
+            self.defined = (found.nobs > 0) & backend.xp.any(self.W != 0, axis=(-2, -1), keepdims=True)
 
     def shifted(self, c: Array) -> Array:
         """Combinations (q, m) of the intercept and the slopes, as those of the coefficients."""
@@ -65,6 +68,9 @@ class Variances:
 
     def log_likelihood(self) -> Array:
         xp, n, log_weight = self.backend.xp, self.nobs, self.found.log_weight
+        if self.cov.knows_scale:
+            value = -n * math.log(2 * math.pi) - self.found.rss
+            return xp.where(n > 0, (value if log_weight is None else value + log_weight) / 2, math.nan)
         inexact = self.sigma > 0
         sigma, share = (
             xp.where(inexact, self.sigma, 1.0),
@@ -73,6 +79,10 @@ class Variances:
         value = -n * (2 * xp.log(sigma) + xp.log(2 * math.pi * share) + 1)
         value = (value if log_weight is None else value + log_weight) / 2
         return xp.where(n > 0, xp.where(inexact, value, math.inf), math.nan)
+
+    def estimated(self) -> Array:
+        """How many parameters the likelihood has. As in R, an unknown σ is one."""
+        return self.nobs - self.df_resid + int(not self.cov.knows_scale)
 
     def is_weighted(self) -> Array:
         """Whether the weights were more than a mask. Only ones have both means equal to 1."""

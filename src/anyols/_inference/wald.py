@@ -9,8 +9,8 @@ from anyols._inference.whitened import lone_tolerance
 from anyols._solve import bounds
 
 
-def wald(model: Variances, c: Array, null: Array) -> Spread:
-    """√F for c·coef = null, where the q rows of c are independent."""
+def wald(model: Variances, c: Array, null: Array, given: int = 0) -> Spread:
+    """√F for c·coef = null, where the q rows of c are independent. The first `given` are taken to hold."""
     backend, xp, q = model.backend, model.backend.xp, c.shape[-2]
     spread = model.of(c)
     known = xp.all(spread.known, axis=-2, keepdims=True)
@@ -22,7 +22,7 @@ def wald(model: Variances, c: Array, null: Array) -> Spread:
     usable = usable & xp.all(backend.diagonal(R) != 0, axis=-1, keepdims=True)
     gap = (model.value(c) - null) / xp.where(sizes > 0, sizes, 1.0)
     gap = xp.linalg.inv(xp.where(usable, R, backend.eye(q))).mT @ gap
-    found = _distance(model, gap, basis, backend.full((1, 1), q), known & usable)
+    found = distance(model, gap, basis, backend.full((1, 1), q - given), known & usable, given)
     return found._replace(doubtful=found.doubtful | xp.any(spread.doubtful, axis=-2, keepdims=True))
 
 
@@ -32,18 +32,26 @@ def overall(model: Variances) -> Spread:
     R = model.factor()[..., lead:, lead:]
     active = xp.any(model.W[..., lead:, lead:] != 0, axis=-2, keepdims=True)
     basis = backend.eye(model.W.shape[-1])[:, lead:] * backend.cast(active, backend.wide)
-    known = model.defined & (found.rank > 0)
-    if model.sandwich and model.sandwich.lone is not None:
-        share = xp.sum(basis * (model.sandwich.lone @ basis), axis=(-2, -1), keepdims=True)
-        known = known & (share <= lone_tolerance(backend))
+    known = supported(model, basis) & (found.rank > 0)
     slopes = model.finite(found.coef[..., lead:, :])
     gap = R @ slopes
     gap = gap + R @ (slopes - model.W[..., lead:, lead:] @ gap)  # R is an inverse, which rounds by κ·eps
-    return _distance(model, gap, basis, backend.cast(found.rank, backend.wide), known)
+    return distance(model, gap, basis, backend.cast(found.rank, backend.wide), known)
 
 
-def _distance(model: Variances, gap: Array, basis: Array, q: Array, known: Array) -> Spread:
-    """√(gapᵀ·V⁻¹·gap / q), where V = σ²·BᵀM·B, and B's columns are orthonormal or zero."""
+def supported(model: Variances, basis: Array) -> Array:
+    """Whether these whitened directions have a variance: no row of leverage 1 decides any."""
+    if not model.sandwich or model.sandwich.lone is None:
+        return model.defined
+    share = model.backend.xp.sum(basis * (model.sandwich.lone @ basis), axis=(-2, -1), keepdims=True)
+    return model.defined & (share <= lone_tolerance(model.backend))
+
+
+def distance(model: Variances, gap: Array, basis: Array, q: Array, known: Array, given: int = 0) -> Spread:
+    """√(gapᵀ·V⁻¹·gap / q), where V = σ²·BᵀM·B, and B's columns are orthonormal or zero.
+
+    The first `given` rows of the gap do not count, nor does what they predict of the others.
+    """
     backend, xp, scale = model.backend, model.backend.xp, model.scale
     gap = gap / xp.where(scale > 0, scale, 1.0)
     solved, doubtful = gap, known & False
@@ -56,9 +64,13 @@ def _distance(model: Variances, gap: Array, basis: Array, q: Array, known: Array
         inner = inner + identity * (backend.cast(backend.squares(basis) == 0, backend.wide) * top)
         lowest = backend.decomposed("eigvalsh", backend.detach(inner))[..., None, :1]
         definite = lowest > gap.shape[-2] * bounds.rounding(backend, backend.wide) * top
-        solved = (xp.linalg.inv(xp.where(definite, inner, identity)) @ gap.mT[..., None])[..., 0].mT
+        inner, columns = xp.where(definite, inner, identity), gap.mT[..., None]
+        if given:
+            slopes = xp.linalg.inv(inner[..., :given, :given]) @ columns[..., :given, :]
+            columns = columns - inner[..., :given] @ slopes
+        gap, solved = columns[..., 0].mT, (xp.linalg.inv(inner) @ columns)[..., 0].mT
         definite = definite[..., 0].mT
         doubtful, known = known & ~definite & model.cov.may_be_negative, known & definite
-    squares = xp.sum(gap * solved, axis=-2, keepdims=True)
-    distance = safe_sqrt(backend, squares / xp.where(q > 0, q, 1.0))
-    return Spread(xp.where(scale > 0, distance, math.inf), known & ((scale > 0) | (squares > 0)), doubtful)
+    squares = xp.sum((gap * solved)[..., given:, :], axis=-2, keepdims=True)
+    root = safe_sqrt(backend, squares / xp.where(q > 0, q, 1.0))
+    return Spread(xp.where(scale > 0, root, math.inf), known & ((scale > 0) | (squares > 0)), doubtful)

@@ -7,11 +7,12 @@ from typing import Any
 
 from anyols._backend import Array, Backend, Shape, is_host_data
 from anyols._data.source import Dense
-from anyols._inference.covariances import CLASSICAL, Covariance, named
+from anyols._inference.covariances import Covariance, named
 from anyols._inputs import arrays
 from anyols._inputs.labels import host_codes
 
-_BY_NAME = {"classical": CLASSICAL, **{f"hc{level}": named(f"HC{level}") for level in range(4)}}
+_BY_NAME = {name.lower(): named(name) for name in ("classical", "known", "HC0", "HC1", "HC2", "HC3")}
+_MOST_NAMES = 5  # a longer list is more likely labels of the wrong length
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -85,7 +86,7 @@ def read_kind(cov: Any) -> Covariance:
     if isinstance(cov, Cluster):
         return named("cluster", len(cov.ways))
     raise (ValueError if isinstance(cov, str) else TypeError)(
-        'cov must be "classical", "HC0", "HC1", "HC2", "HC3", anyols.Cluster(labels) or '
+        'cov must be "classical", "known", "HC0", "HC1", "HC2", "HC3", anyols.Cluster(labels) or '
         f"anyols.HAC(lags), but it is {cov!r:.60}."
     )
 
@@ -97,6 +98,7 @@ def read_cov(cov: Any, source: Dense) -> tuple[Covariance, list[Array], Dense]:
     if isinstance(cov, HAC) and source.repeats:
         raise ValueError("HAC needs each row's place in time, so it cannot take counts. Repeat the rows.")
     for name, labels in labels_of(cov).items():
+        check_not_names(labels, source.n)
         codes = _read_codes(source.backend, arrays.unwrapped(labels), name, source.n)
         if not arrays.broadcasts_to(codes.shape[:-2], batch):
             raise ValueError(
@@ -106,6 +108,20 @@ def read_cov(cov: Any, source: Dense) -> tuple[Covariance, list[Array], Dense]:
         codes, source = without_nulls(arrays.with_axes(codes, len(batch) + 2), name, source)
         ways.append(codes)
     return kind, ways, source
+
+
+def check_not_names(labels: Any, n: float) -> None:
+    """Refuse a column's name, or a short list of them, where the labels of n rows belong."""
+    names = [labels] if isinstance(labels, str) else labels
+    if not isinstance(names, (list, tuple)) or not 0 < len(names) <= _MOST_NAMES or len(names) == n:
+        return
+    if all(isinstance(name, str) for name in names) and len(set(names)) == len(names):
+        quoted = [f'"{name}"' for name in names]
+        raise ValueError(
+            f"Cluster needs one label for each row, but was given {labels!r}. With a formula, name each "
+            f"column in an argument of its own: Cluster({', '.join(quoted)}). Otherwise pass the columns "
+            f"themselves: Cluster({', '.join(f'data[{name}]' for name in quoted)})."
+        )
 
 
 def without_nulls(codes: Array, name: str, source: Dense) -> tuple[Array, Dense]:

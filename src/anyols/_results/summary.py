@@ -1,72 +1,29 @@
 """Inference for a fit. A Summary derives each statistic when asked for it."""
 
 import math
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, overload
 
 from anyols._backend import PYTREES, Array, Backend, Native, Operand, Shape, backend_of, on_its_gpu
-from anyols._data.records import leaves, of_targets
+from anyols._data.records import leaves
 from anyols._errors import InferenceWarning, warn
 from anyols._inference.distributions import quantile, tail
 from anyols._inference.safe import directions, masked
 from anyols._inference.variances import Variances
 from anyols._inference.wald import overall, wald
 from anyols._inputs import contrasts
+from anyols._inputs.hypotheses import Names
 from anyols._inputs.layout import listed
 from anyols._inputs.new_rows import NewRows, read_new_rows
-from anyols._results import frame, predict, table
+from anyols._inputs.terms import formula_terms
+from anyols._results import anova, frame, predict, table
+from anyols._results.outcomes import Contrast, WaldTest
+from anyols._results.selection import Selection
 from anyols._results.storage import Held
 
-
-class Contrast(NamedTuple):
-    """A t test of one combination of the parameters. `Summary.contrast` returns it.
-
-    Attributes
-    ----------
-    estimate, stderr, t : array, (..., [k])
-        The combination's value, its standard error, and its distance from the null value in those units.
-    pvalue, log_pvalue : array, (..., [k])
-        The two-sided p-value, and its natural logarithm.
-
-    Examples
-    --------
-    >>> gap = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().contrast({"x0": 1}, q=2)
-    >>> print(f"{gap.estimate:.1f} {gap.t:.3f}")
-    2.3 1.732
-    """
-
-    estimate: Native
-    stderr: Native
-    t: Native
-    pvalue: Native
-    log_pvalue: Native
-
-
-class WaldTest(NamedTuple):
-    """An F test of several combinations at once. `Summary.test` returns it.
-
-    Attributes
-    ----------
-    f, df_num, df_den : array, (..., [k])
-        The statistic, and its degrees of freedom.
-    pvalue, log_pvalue : array, (..., [k])
-        The p-value, and its natural logarithm.
-
-    Examples
-    --------
-    >>> both = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary().test([[1, 0], [0, 1]], q=[1, 2])
-    >>> print(f"{both.f:.3f} {both.df_num} {both.df_den}")
-    2.333 2 2
-    """
-
-    f: Native
-    df_num: Native
-    df_den: Native
-    pvalue: Native
-    log_pvalue: Native
+__all__ = ["Contrast", "Summary", "WaldTest"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +32,8 @@ class Summary(Held):
 
     The m parameters are the intercept, if any, then the slopes. Those that are not estimable have NaN for
     everything but `estimate`. In the shapes, `...` is the batch and `[k]` the target axis, if y had one.
-    `summary[i]` or `summary[i, j]` is the summary of one regression or target.
+    `summary[name]` is the `Contrast` of one parameter. `summary[i]` or `summary[i, j]` is the summary of one
+    regression or target, and `sel` finds those by label.
 
     Examples
     --------
@@ -83,6 +41,8 @@ class Summary(Held):
     >>> summary.names, summary.t.round(2)
     (('Intercept', 'x0'), array([ 2.47, 13.28]))
     """
+
+    _group: str = ""  # the group or window that this was taken from, in words
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -135,15 +95,18 @@ class Summary(Held):
 
     @property
     def df(self) -> Native:
-        """The residual degrees of freedom; with clusters, their smallest number less 1, (..., [k])."""
+        """The residual degrees of freedom; with clusters, their smallest number less 1, (..., [k]).
+
+        With `cov="known"` they are infinite.
+        """
         with self._open() as model:
-            return self._integers(model.df)
+            return self._floats(model.df) if model.cov.knows_scale else self._integers(model.df)
 
     @property
     def sigma(self) -> Native:
         """The residual standard deviation, (..., [k])."""
         with self._open() as model:
-            return self._floats(model.sigma, model.df_resid > 0)
+            return self._floats(model.residual_sd, model.df_resid > 0)
 
     @property
     def r2(self) -> Native:
@@ -182,15 +145,15 @@ class Summary(Held):
 
     @property
     def aic(self) -> Native:
-        """Akaike's information criterion. Like R's, it counts σ as a parameter, (..., [k])."""
+        """Akaike's information criterion. Like R's, it counts an unknown σ as a parameter, (..., [k])."""
         with self._open() as model:
-            return self._floats(2 * (model.nobs - model.df_resid + 1) - 2 * model.log_likelihood())
+            return self._floats(2 * model.estimated() - 2 * model.log_likelihood())
 
     @property
     def bic(self) -> Native:
         """The Bayesian information criterion, as R's, (..., [k])."""
         with self._open() as model:
-            penalty = model.backend.xp.log(model.nobs) * (model.nobs - model.df_resid + 1)
+            penalty = model.backend.xp.log(model.nobs) * model.estimated()
             return self._floats(penalty - 2 * model.log_likelihood())
 
     @property
@@ -226,7 +189,7 @@ class Summary(Held):
         """
         with self._open() as model:
             spread, estimates = model.of_parameters(), model.estimates()
-            half = spread.stderr * _critical(model, level)
+            half = spread.stderr * quantile(model.backend, level, model.df)
             lower, upper = (self._floats(estimates + a, spread.known, per_row=True) for a in (-half, half))
             return lower, upper
 
@@ -235,8 +198,9 @@ class Summary(Held):
 
         Parameters
         ----------
-        c : array, (m,), or dict
-            A weight for each parameter, or weights by name.
+        c : str, dict or array, (m,)
+            Text such as "a - b" or "a = 2 * b + 1", weights by name, or a weight for each parameter. In
+            text, the parameters move to the left side, and the numbers are added to `q`.
         q : float or array, (..., [k])
             The value under the null hypothesis.
 
@@ -247,7 +211,9 @@ class Summary(Held):
         Raises
         ------
         ValueError
-            If `c` has the wrong length, or names no parameter.
+            If `c` has the wrong length, names no parameter, or is not linear.
+        ImportError
+            If text has operators, and formulaic is not installed.
 
         Examples
         --------
@@ -262,15 +228,18 @@ class Summary(Held):
             t = model.ratio(estimate - null, spread)
             tails = (self._floats(_t_tail(model, t, log)) for log in (False, True))
             estimate = self._floats(estimate, self._solution.nobs > 0)
-            return Contrast(estimate, self._floats(*spread[:2]), self._floats(t), *tails)
+            outcome = Contrast(estimate, self._floats(*spread[:2]), self._floats(t), *tails)
+        outcome._df = self.df
+        return outcome
 
     def test(self, R: Any, q: Any = 0) -> WaldTest:
         """Wald's F test of `R @ estimate = q`.
 
         Parameters
         ----------
-        R : array, (restrictions, m), or list of dicts
-            Each row is a contrast.
+        R : str, list of str or of dicts, or array, (restrictions, m)
+            Equations such as "a = 2 * b, c = 0", or a contrast in each row. A name alone says that its
+            parameter is 0, or that all those of a formula's term are.
         q : float or array, (restrictions,)
             The values under the null hypothesis.
 
@@ -281,22 +250,85 @@ class Summary(Held):
         Raises
         ------
         ValueError
-            If the rows of `R` have the wrong length, or depend on each other.
+            If the rows of `R` have the wrong length, name no parameter, or depend on each other.
+        ImportError
+            If text has operators, and formulaic is not installed.
 
         Examples
         --------
         >>> summary = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary()
-        >>> print(summary.test([{"Intercept": 1}, {"x0": 1}], q=[1, 2]).pvalue.round(3))
+        >>> print(summary.test("Intercept = 1, x0 = 2").pvalue.round(3))
         0.3
         """
         with self._open() as model:
             backend = model.backend
-            rows, null = contrasts.read_restrictions(model, self.names, R, q)
+            rows, null, words = contrasts.read_restrictions(model, self._layout, self.names, R, q)
             root, known, _ = spread = wald(model, rows, null)
             self._warn(spread.doubtful, "the restrictions")
             count = backend.xp.full_like(model.df, rows.shape[-2])
             tails = (self._floats(tail(backend, root, count, model.df, log), known) for log in (False, True))
-            return WaldTest(self._floats(root * root, known), self._integers(count), self.df, *tails)
+            outcome = WaldTest(self._floats(root * root, known), self._integers(count), self.df, *tails)
+        outcome.hypothesis = words
+        return outcome
+
+    @on_its_gpu
+    def anova(self) -> Any:
+        """An F test for each term, under the fit's covariance, as R's `car::Anova` of type II.
+
+        Each term is tested after all others, except the interactions that contain it. Without a formula, each
+        column is a term.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With `df`, `f` and `pvalue` for each term of each regression and target. A term that adds nothing
+            to the others has a `df` of 0, and NaN.
+
+        Raises
+        ------
+        ImportError
+            If pandas is not installed.
+
+        Examples
+        --------
+        >>> data = {"g": list("aabbcc"), "y": [1, 2, 4, 5, 3, 4]}
+        >>> anyols.formula.fit("y ~ g", data).summary().anova().loc["g"].round(3).to_dict()
+        {'df': 2.0, 'f': 9.333, 'pvalue': 0.052}
+        """
+        return anova.of_summary(self)
+
+    @on_its_gpu
+    def sel(self, *, target: Any = None, group: Any = None) -> "Summary":
+        """The summary of one target or group, by its label.
+
+        Parameters
+        ----------
+        target : str or int, optional
+            The name of a column of y, or its number if the columns have no names.
+        group : label, optional
+            One of `Fit.groups`.
+
+        Returns
+        -------
+        Summary
+            Without the axes that were chosen from.
+
+        Raises
+        ------
+        KeyError
+            If no target or group has that label.
+        ValueError
+            For a group, if the fit has none.
+
+        Examples
+        --------
+        >>> fit = anyols.fit_groups([0, 1, 2, 0, 1, 2], [0, 2, 5, 0, 5, 9], list("aaabbb"))
+        >>> print(fit.summary().sel(group="b")["x0"].estimate.round(6))
+        4.5
+        """
+        taken = Selection(self._solution, self._layout, self._group)
+        taken = taken if group is None else taken.by_group(group)
+        return Summary(*(taken if target is None else taken.by_target(target)))
 
     @on_its_gpu
     def predict_interval(
@@ -346,7 +378,7 @@ class Summary(Held):
             with new.source.backend.guard():
                 model, given = Variances(new.source.backend, new.found, self._layout.cov), new.source.weights
                 weight = _observation_weight(model, shared, given) if kind == "observation" else None
-                return predict.limits(new, model, _critical(model, level), weight)
+                return predict.limits(new, model, quantile(model.backend, level, model.df), weight)
 
         new = read_new_rows(self._solution, self._layout, X, member=member, weights=own, only_values=False)
         lower, upper, doubtful = new.applied(limits)
@@ -374,36 +406,34 @@ class Summary(Held):
         """
         return frame.of_summary(self)
 
-    def __getitem__(self, index: int | tuple[int, ...]) -> "Summary":
-        """One member or target. The integers index the axes of `sigma`."""
-        layout, shape = self._layout, self._shape
-        try:
-            places = [operator.index(i) for i in (index if isinstance(index, tuple) else (index,))]
-        except TypeError:
-            raise TypeError(f"A summary's index must be integers, but it is {index!r}.") from None
-        if len(places) > len(shape) or any(not -n <= i < n for i, n in zip(places, shape, strict=False)):
-            raise IndexError(f"The index {index} is outside this summary's members and targets, {shape}.")
-        if len(places) >= len(layout.batch(self._solution.coef)):
-            layout = layout._replace(members=None)
-        found = self._solution
-        if layout.targets is not None and len(places) == len(shape):
-            if layout.packing:
-                places += divmod(int(layout.packing.places[places.pop()]), layout.packing.slots.shape[1])
-            if layout.packing or not layout.separate:
-                slot = places.pop() % layout.targets
-                found = of_targets(found, slice(slot, slot + 1))
-            layout = layout._replace(targets=None, separate=False, packing=None)
-        return Summary(found.map(lambda a: a[(*places, ...)]), layout)
+    @overload
+    def __getitem__(self, index: str) -> Contrast: ...
+    @overload
+    def __getitem__(self, index: int | tuple[int, ...]) -> "Summary": ...
+    @on_its_gpu
+    def __getitem__(self, index: Any) -> "Contrast | Summary":
+        """A parameter by its name, or a regression or target by its position along the axes of `sigma`."""
+        if isinstance(index, str):
+            place = Names(self.names, formula_terms(self._layout)).parameter(index)
+            return self.contrast([float(j == place) for j in range(len(self.names))])
+        return Summary(*Selection(self._solution, self._layout, self._group).by_position(index))
 
     __iter__ = None  # Python would otherwise iterate by index, and find nothing in a single regression
 
     @on_its_gpu
     def __repr__(self) -> str:
-        return table.text(self)
+        return table.text(table.of_summary(self))
 
     @on_its_gpu
     def _repr_html_(self) -> str:
-        return table.html(self)
+        return table.html(table.of_summary(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"group": self._group}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).update(_group=state.get("group", ""))
 
     @property
     def _backend(self) -> Backend:
@@ -482,9 +512,3 @@ def _observation_weight(model: Variances, shared: float | None, own: Array | Non
             "Pass weights=, on the same scale."
         )
     return 1.0 if backend.readable else backend.xp.where(weighted, math.nan, backend.full((), 1.0))
-
-
-def _critical(model: Variances, level: float) -> Array:
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, as in 0.95, but it is {level!r}.")
-    return quantile(model.backend, float(level), model.backend.clip(model.df, 1))

@@ -1,4 +1,4 @@
-"""A summary as a table: in text and in HTML."""
+"""Tables in text and in HTML, and that of a summary."""
 
 from __future__ import annotations
 
@@ -13,55 +13,58 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyols._inference.covariances import counted
+from anyols._inputs.terms import target_names
 
 MOST_ROWS = 60
 LEVELS_SHOWN = 3  # of a term that is folded
-HEADER = ("", "Estimate", "Std. error", "t", "p", "[2.5%", "97.5%]")
 
 
 class Table(NamedTuple):
     title: str
-    rows: list[Sequence[str]]  # the header first
+    rows: Sequence[Sequence[str]]  # the header first
     notes: list[str]
 
 
-def text(summary: Any) -> str:
-    title, rows, notes = _table(summary)
+def text(table: Table) -> str:
+    title, rows, notes = table
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for name, *cells in rows:
-        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        padded = (" " * (width - _width(cell)) + cell for cell, width in zip(cells, widths[1:], strict=True))
         lines.append("  ".join([name + " " * (widths[0] - _width(name)), *padded]).rstrip())
     return "\n\n".join(filter(None, [title, "\n".join(lines), "\n".join(notes)]))
 
 
-def html(summary: Any) -> str:
-    title, rows, notes = _table(summary)
+def html(table: Table) -> str:
+    title, rows, notes = table
 
     def line(cells: Sequence[str], tag: str) -> str:
         numbers = "".join(f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
         return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{numbers}</tr>'
 
-    table = ""
+    parts = [f"<p><b>{escape(title)}</b></p>"] * bool(title)
     if rows:
         head, body = line(rows[0], "th"), "".join(line(row, "td") for row in rows[1:])
         style = "font-variant-numeric:tabular-nums;border-spacing:1em 0"
-        table = f'<table style="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>'
-    return f"<div><p><b>{escape(title)}</b></p>{table}<p>{'<br>'.join(map(escape, notes))}</p></div>"
+        parts.append(f'<table style="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>')
+    parts.append(f"<p>{'<br>'.join(map(escape, notes))}</p>")
+    # Else a notebook would take what lies between two dollar signs for mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _table(summary: Any) -> Table:
-    shape, title = summary._shape, f"Least squares with {summary._layout.cov.title}"
+def of_summary(summary: Any) -> Table:
+    shape = summary._shape
     if not summary._backend.readable or math.prod(shape) == 0:
-        return Table(title, [], [f"{len(summary.names):,} parameters; members and targets of shape {shape}"])
+        size = f"{len(summary.names):,} parameters; members and targets of shape {shape}"
+        return Table(f"Least squares with {summary._layout.cov.title}", [], [size])
     if not shape:
-        return Table(title, *_one(summary))
+        return _one(summary)
     targets, members = summary._layout.targets, summary._layout.members
     batch, shown = shape if targets is None else shape[:-1], [0] * len(shape)
     noun = "member" if not members else "window" if members.labels is None else "group"
     if noun == "window":  # the first ones are incomplete
         shown[len(batch) - 1] = batch[-1] - 1
-    rows, notes = _one(summary[tuple(shown)])
+    title, rows, notes = _one(summary[tuple(shown)])
     counts = [counted(math.prod(batch), noun if len(batch) == 1 else "member")] * bool(batch)
     counts += [] if targets is None else [counted(targets, "target")]
     index, first = ", ".join("ijklmnopqr"[: len(shape)]), ", ".join(map(str, shown))
@@ -69,31 +72,45 @@ def _table(summary: Any) -> Table:
     return Table(title, rows, [*notes, f"See another with summary[{index}], or all with summary.to_frame()."])
 
 
-def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
-    """The rows and the notes for one regression."""
+def flaws(summary: Any) -> tuple[Any, Any]:
+    """Of one regression: which parameters are estimable, and whose standard errors are only rounding."""
+    with summary._open() as model:
+        to_host = model.backend.to_host
+        return to_host(model.estimable_parameters())[:, 0], to_host(model.is_rounding())[:, 0]
+
+
+def _title(summary: Any) -> str:
+    subject = "".join(f" for {name}" for name in target_names(summary._layout))
+    subject += f" in {summary._group}" * bool(summary._group)
+    return printable(f"Least squares{subject}{',' * bool(subject)} with {summary._layout.cov.title}")
+
+
+def _one(summary: Any) -> Table:
+    """For one regression."""
     to_host, cov, names = summary._backend.to_host, summary._layout.cov, summary.names
     estimate, stderr, t, log_p, lower, upper = (
         to_host(a)
         for a in (summary.estimate, summary.stderr, summary.t, summary.log_pvalue, *summary.conf_int())
     )
+    estimable, rounding = flaws(summary)
     with summary._open() as model:
-        estimable, rounding = (to_host(a)[:, 0] for a in (model.estimable_parameters(), model.is_rounding()))
-        nobs, df_resid, df, rank, weighted = (
-            int(to_host(a).item())
-            for a in (model.nobs, model.df_resid, model.df, model.found.rank, model.is_weighted())
+        nobs, df_resid, rank, weighted, dropped = (
+            0 if a is None else int(to_host(a).item())
+            for a in (model.nobs, model.df_resid, model.found.rank, model.is_weighted(), model.found.dropped)
         )
+        df = float(to_host(model.df).item())
         factors = _factors(model) if len(names) > MOST_ROWS else []
 
     def cells(j: int) -> list[str]:
         if not estimable[j] or rounding[j]:
-            return [_number(estimate[j]), "rounding" if estimable[j] else "not estimable", *[""] * 4]
-        tests = _number(t[j], 4), _pvalue(log_p[j])
-        return [_number(estimate[j]), _number(stderr[j]), *tests, _number(lower[j]), _number(upper[j])]
+            return [number(estimate[j]), "rounding" if estimable[j] else "not estimable", *[""] * 4]
+        tests = number(t[j], 4), _pvalue(log_p[j])
+        return [number(estimate[j]), number(stderr[j]), *tests, number(lower[j]), number(upper[j])]
 
-    rows: list[Sequence[str]] = [HEADER]
+    rows = [["", "Estimate", "Std. error", "z" if cov.knows_scale else "t", "p", "[2.5%", "97.5%]"]]
     for line in _shown(names, factors):
         name, numbers = (line, [""] * 6) if isinstance(line, str) else (names[line], cells(line))
-        rows.append(["".join(c if c.isprintable() else repr(c)[1:-1] for c in name), *numbers])
+        rows.append([printable(name), *numbers])
 
     sigma, r2, r2_adj, f, log_f = (
         float(to_host(a))
@@ -105,14 +122,11 @@ def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
     ]
     within = f", within {float(to_host(summary.r2_within)):.4f}" if absorbed else ""
     notes = [
-        f"n = {nobs:,}{', weighted' * weighted}; residual standard error {_number(sigma)} "
+        f"n = {nobs:,}{', weighted' * weighted}; residual standard error {number(sigma)} "
         f"on {df_resid:,} degrees of freedom",
         f"R² = {r2:.4f}{centring}, adjusted {r2_adj:.4f}{within}".replace("nan", "NaN")
-        + (
-            f"; F({rank:,}, {df:,}) = {_number(f)}, p = {_pvalue(log_f)}"
-            if rank and not rounding.all()
-            else ""
-        ),
+        + (f"; {f_test(f, rank, df, log_f)}" if rank and not rounding.all() else ""),
+        *[f"{counted(dropped, 'row')} dropped for missing values"] * (dropped > 0),
         *[f"Absorbed effects: {', '.join(absorbed)}"] * bool(absorbed),
         *cov.notes(df),
     ]
@@ -132,7 +146,7 @@ def _one(summary: Any) -> tuple[list[Sequence[str]], list[str]]:
         notes.append(f"A standard error is NaN where {cause if df else 'there is only one cluster'}.")
     elif df_resid and rank and math.isnan(f) and not rounding.all():
         notes.append("F is NaN because the slopes' covariance is singular.")
-    return rows, notes
+    return Table(_title(summary), rows, notes)
 
 
 def _shown(names: Sequence[str], factors: list[list[int]]) -> list[int | str]:
@@ -194,14 +208,25 @@ def _factors(model: Any) -> list[list[int]]:
     return runs
 
 
-def _number(value: float, digits: int = 5) -> str:
+def f_test(f: float, df_num: float, df_den: float, log_p: float) -> str:
+    """The degrees of freedom have no commas for thousands, since a comma parts them."""
+    if math.isinf(df_den):
+        return f"χ²({df_num:.0f}) = {number(df_num * f)}, p = {_pvalue(log_p)}"
+    return f"F({df_num:.0f}, {df_den:.0f}) = {number(f)}, p = {_pvalue(log_p)}"
+
+
+def printable(name: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def number(value: float, digits: int = 5) -> str:
     return "NaN" if math.isnan(value) else f"{value:#.{digits}g}".removesuffix(".")
 
 
 def _pvalue(log_p: float) -> str:
     """From the logarithm, so that it never underflows."""
     if not -math.inf < log_p < -700:
-        return _number(math.exp(log_p), 3)
+        return number(math.exp(log_p), 3)
     exponent, fraction = divmod(float(log_p) / math.log(10), 1)
     return f"{min(10**fraction, 9.9):.1f}e{exponent:.0f}"
 

@@ -15,6 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from anyols._backend import NUMPY, Native, is_dask
 from anyols._inputs import frames
 from anyols._inputs.arrays import read_array, unwrapped
+from anyols._inputs.cov import check_not_names
 from anyols._inputs.labels import host_codes
 
 FAN_IN = 8
@@ -40,7 +41,8 @@ class Misaligned(Exception):
 
 
 def as_arrays(X: Any, y: Any, weights: Any, counts: Any, ways: Sequence[Any]) -> list[Any]:
-    arrays, given = [], list(map(unwrapped, (X, y, weights, counts, *ways)))
+    arrays: list[Any] = []
+    given = list(map(unwrapped, (X, y, weights, counts, *ways)))
     first = next((a for a in given if is_dask(a) and not isinstance(a, da.Array)), None)
     for name, value in zip(_names(given), given, strict=True):
         if is_dask(value) and not isinstance(value, da.Array):
@@ -48,6 +50,8 @@ def as_arrays(X: Any, y: Any, weights: Any, counts: Any, ways: Sequence[Any]) ->
         elif first is not None and frames.is_pandas(value):
             raise ValueError(_UNPAIRED.format(name))
         elif not is_dask(value) and (value is not None or name in ("X", "y")):
+            if name == "Cluster":
+                check_not_names(value, arrays[0].shape[0])
             host: Native = host_codes(value)[0] if name == "Cluster" else read_array(NUMPY, value, name)
             host = np.where(host < 0, np.nan, host) if name == "Cluster" else host
             value = da.from_array(host, chunks=-1, name=False)
