@@ -9,7 +9,9 @@ covariances    each kind of covariance, as an object
 sandwich       a robust covariance, σ²·W·meat·Wᵀ
 variances      the variance of any combination of the parameters
 wald           F statistics
+anova          the F statistic of a formula's term, of type II
 influence      what each row does to the fit
+residual_tests tests of the errors' variance, shape and order
 leave_one_out  the errors of many ridge penalties
 distributions  tail probabilities and quantiles
 """

@@ -5,7 +5,6 @@ With weights, each tests √w·e, which has a constant variance if the weights a
 
 import math
 import operator
-from typing import NamedTuple
 
 from anyols._backend import Array, Backend, DType
 from anyols._data.block import Block
@@ -20,49 +19,55 @@ from anyols._solve.solution import Solution
 Test = tuple[Array, Array]  # a statistic and its p-value, each (1, k)
 
 
-class _Rows(NamedTuple):
-    """Sums and regressions over the rows in use."""
+class _Rows:
+    """Sums and regressions with the weights w, (n, 1), which are 0 in the rows that are not used."""
 
-    source: Dense
-    basis: Basis
-    w: Array  # (n, 1), and 0 in the other rows
+    def __init__(self, source: Dense, basis: Basis, w: Array) -> None:
+        backend, xp = source.backend, source.backend.xp
+        self.source, self.w, self.W = source.replace(weights=w, counts=None, drop=False), w, basis.W
+        basis = basis.replace(coef=None, y_shift=xp.zeros_like(basis.y_shift))
+        self.thin = basis.replace(W=basis.W[..., :1])  # for passes that need no whitened rows
+        # In the whitened basis this is well conditioned, so the normal equations lose no digits.
+        gram = products(self.source.replace(y=xp.zeros_like(source.y)), basis).gram
+        unused = backend.widened(backend.diagonal(gram) == 0)
+        self.inverse = xp.linalg.inv(gram + backend.eye(gram.shape[-1]) * unused)
 
     def sum(self, values: Array) -> Array:
         return self.source.backend.cross(self.w, values)
 
     def centred(self, values: Array) -> Array:
-        return values - _over(self.source.backend, self.sum(values), self.sum(self.w * 0 + 1))
+        backend = self.source.backend
+        return values - _over(backend, self.sum(values), backend.xp.sum(self.w, axis=-2, keepdims=True))
 
     def unexplained(self, values: Array) -> Array:
-        """The residuals of some values on X. In the whitened basis the normal equations lose no digits."""
-        backend, xp = self.source.backend, self.source.backend.xp
-        source = self.source.replace(y=values, weights=self.w, counts=None, drop=False)
-        basis = self.basis.replace(coef=None, y_shift=xp.zeros_like(self.basis.y_shift))
-        sums = products(source, basis)
-        unused = backend.widened(backend.diagonal(sums.gram) == 0)
-        basis.step = xp.linalg.inv(sums.gram + backend.eye(unused.shape[-1]) * unused) @ sums.cross
+        """The residuals of some values on X."""
+        backend, source = self.source.backend, self.source.replace(y=values)
+
+        def cross(block: Block) -> Array:
+            rows = whitened(block, self.thin)
+            return backend.cross(rows.design, rows.residuals * rows.weights)
+
+        step = self.inverse @ (self.W.mT @ source.fold(cross, operator.add, COST))
+        basis = self.thin.replace(coef=self.W @ step)
         blocks = source.fold(lambda block: [whitened(block, basis).residuals], operator.iadd, COST)
         return backend.concat(blocks, axis=-2)
 
 
 def tests(source: Dense, found: Solution, dtype: DType) -> tuple[Test, Test, Test, Array]:
     """Breusch-Pagan, RESET, Jarque-Bera and Durbin-Watson. `dtype` is that of the fit."""
-    backend, xp, basis, block = (
-        source.backend,
-        source.backend.xp,
-        basis_of(source.backend, found),
-        source.block(),
-    )
+    backend, xp = source.backend, source.backend.xp
+    basis, block = basis_of(backend, found), source.block()
     weights, counts = (
         xp.where(basis.valid, xp.broadcast_to(part.w(), (*source.batch, source.n, 1)), 0.0)
         for part in (block._replace(counts=None), block._replace(weights=None))
     )
-    weighted, plain = _Rows(source, basis, weights * counts), _Rows(source, basis, counts)
+    weighted = _Rows(source, basis, weights * counts)
+    plain = weighted if source.weights is None else _Rows(source, basis, counts)
     sigma, df = residual_scale(backend, found)
     n, unit = backend.widened(found.nobs), backend.detach(sigma)
 
     def of_block(block: Block) -> list[list[Array]]:
-        rows = whitened(block, basis)
+        rows = whitened(block, basis.replace(W=weighted.thin.W))
         assert basis.coef is not None
         return [[_over(backend, a, unit) for a in (rows.design @ basis.coef, rows.residuals)]]
 
@@ -126,10 +131,9 @@ def _jarque_bera(rows: _Rows, errors: Array, n: Array) -> Array:
 def _durbin_watson(rows: _Rows, errors: Array) -> Array:
     """As in R, the rows on either side of one that was left out are neighbours."""
     backend, xp = rows.source.backend, rows.source.backend.xp
-    ordered, used = errors, rows.w > 0
-    if rows.source.weighs:
-        order = xp.argsort(backend.cast(~used, backend.integer), axis=-2, stable=True)
-        ordered = xp.take_along_axis(errors, xp.broadcast_to(order, errors.shape), axis=-2)
+    used = rows.w > 0
+    order = xp.argsort(backend.cast(~used, backend.integer), axis=-2, stable=True)
+    ordered = xp.take_along_axis(errors, xp.broadcast_to(order, errors.shape), axis=-2)
     inside = backend.arange(rows.source.n)[1:, None] < backend.count(used)
     steps = xp.where(inside, ordered[..., 1:, :] - ordered[..., :-1, :], 0.0)
     return _over(backend, backend.squares(steps), rows.sum(errors * errors))

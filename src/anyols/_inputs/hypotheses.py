@@ -125,12 +125,8 @@ def _side(names: Names, side: str, text: str) -> Native:
         row[places] = 1
         return row
     parser = library("formulaic.utils.constraints", "A hypothesis with operators").LinearConstraintParser
-    # formulaic takes no sign straight after an operator, so the sign becomes a factor.
-    side = re.sub(
-        r"([-+*/])([-+])(?![-+*/])", lambda a: f"{a[1]}({a[2]}1){'/' if a[1] == '/' else '*'}", side
-    )
     try:
-        (weights,), (value,) = parser(used).get_matrix(side)
+        (weights,), (value,) = parser(used).get_matrix(_without_signs(side))
     except Exception as error:  # it raises many types
         raise ValueError(
             f"The hypothesis {text!r} is not linear, or is incomplete. Write sums of parameters times "
@@ -138,6 +134,15 @@ def _side(names: Names, side: str, text: str) -> Native:
         ) from error
     row[places], row[m] = weights, -value
     return row
+
+
+def _without_signs(side: str) -> str:
+    """formulaic takes no sign straight after an operator, so such signs become a factor of 1 or −1."""
+
+    def factor(match: re.Match[str]) -> str:
+        return f"{match[1]}({(-1) ** match[2].count('-')}){'/' if match[1] == '/' else '*'}"
+
+    return re.sub(r"([-+*/])([-+]+)", factor, side)
 
 
 def _squeezed(name: str) -> str:

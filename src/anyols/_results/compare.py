@@ -65,7 +65,7 @@ class Comparison:
         >>> anyols.compare([anyols.fit([0, 1, 2, 3], [1, 3, 5, 8])]).to_frame().loc["x0", "(1)"]
         '2.300**'
         """
-        return _frame("to_frame", [self._header, *self._estimates, *self._facts])
+        return _frame("to_frame", self._rows)
 
     def to_latex(self) -> str:
         r"""The table for LaTeX.
@@ -86,12 +86,12 @@ class Comparison:
         x0 & 2.300$^{**}$ \\
         """
         library("jinja2", "to_latex")
-        header, *facts = ([cell.translate(_LATEX) for cell in row] for row in (self._header, *self._facts))
-        estimates = [[name.translate(_LATEX), *map(_latex_number, cells)] for name, *cells in self._estimates]
-        frame = _frame("to_latex", [header, *estimates, *facts])
+        frame = _frame("to_latex", [list(map(_latex, row)) for row in self._rows])
         lines = frame.to_latex(escape=False, column_format="l" + "c" * frame.shape[1]).splitlines()
-        lines.insert(lines.index(r"\bottomrule") - len(facts), r"\midrule")
-        lines.insert(-1, rf"\multicolumn{{{len(header)}}}{{l}}{{\footnotesize {_latex_number(NOTE)}}} \\")
+        lines.insert(lines.index(r"\bottomrule") - len(self._facts), r"\midrule")
+        lines.insert(
+            -1, rf"\multicolumn{{{len(self._header)}}}{{l}}{{\footnotesize {_mathematics(NOTE)}}} \\"
+        )
         return "\n".join(lines) + "\n"
 
     def to_markdown(self) -> str:
@@ -113,7 +113,7 @@ class Comparison:
         | x0              | 2.300\*\* |
         """
         library("tabulate", "to_markdown")
-        rows = [list(map(_markdown, row)) for row in (self._header, *self._estimates, *self._facts)]
+        rows = [list(map(_markdown, row)) for row in self._rows]
         sides = ["left", *["right"] * (len(self._header) - 1)]
         text = _frame("to_markdown", rows).to_markdown(disable_numparse=True, colalign=sides)
         return f"{text}\n\n{_markdown(NOTE)}\n"
@@ -130,7 +130,11 @@ class Comparison:
         return table.text(table.Table("", rows, [NOTE]))
 
     def _repr_html_(self) -> str:
-        return table.html(table.Table("", [self._header, *self._estimates, *self._facts], [NOTE]))
+        return table.html(table.Table("", self._rows, [NOTE]))
+
+    @property
+    def _rows(self) -> list[Row]:
+        return [self._header, *self._estimates, *self._facts]
 
 
 def compare(fits: Sequence[Fit | Summary] | Mapping[Any, Fit | Summary]) -> Comparison:
@@ -242,7 +246,13 @@ def _frame(what: str, rows: Sequence[Sequence[str]]) -> Any:
     return library("pandas", what).DataFrame([row[1:] for row in body], [row[0] for row in body], header[1:])
 
 
-def _latex_number(cell: str) -> str:
+def _latex(cell: str) -> str:
+    is_number = re.fullmatch(r"-?[0-9][0-9.,]*(e[-+][0-9]+)?\**", cell)
+    return _mathematics(cell) if is_number else cell.translate(_LATEX)
+
+
+def _mathematics(cell: str) -> str:
+    """With raised stars, and true signs for minus and less."""
     return re.sub(r"\*+", r"$^{\g<0>}$", re.sub("[-<]", r"$\g<0>$", cell))
 
 
