@@ -36,6 +36,8 @@ def _by_spans(
     """
     backend, xp, R = model.backend, model.backend.xp, model.factor()
     columns, m = directions(backend, R.mT)[0].mT, R.shape[-1]
+    if model.found.absorbed:  # what the factors leave of these is only rounding
+        columns = xp.where(model.found.absorbed.explained.mT, 0.0, columns)
 
     def span(matrix: Array, least: float) -> Array:
         """Columns that are orthonormal or zero."""
