@@ -123,7 +123,7 @@ def oldest_torch(session):
 def docs(session):
     """Run the code in the README, the docs and the examples."""
     packages = TORCH, JAX, "polars", "dask[array,distributed]", "transformers"
-    python = shared(session, "autodiff", "-e", ".[examples,formula]", *packages)
+    python = shared(session, "autodiff", "-e", ".[examples,formula,tables]", *packages)
     python("tests/run_docs.py", ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), env=DOCS)
     with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
         for script in sorted((ROOT / "examples").glob("*.py")):

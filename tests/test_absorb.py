@@ -348,6 +348,23 @@ def test_errors_name_the_cause(monkeypatch):
         anyols.fit(X, Y, absorb=panel("chain")[2])
 
 
+def test_tables_and_tests(once):
+    X, Y, (year, firm), _ = panel()
+    data = pd.DataFrame(
+        {"y": Y[:, 0], "x": X[:, 0], "z": X[:, 1], "size": firm**0.5, "firm": firm, "year": year}
+    )
+    data.loc[[3, 8], "x"], data.loc[9, "firm"] = np.nan, np.nan
+    with pytest.warns(anyols.RankWarning, match="absorbed size"):
+        fit = anyols.formula.fit("y ~ x * z + size | firm", data, missing="drop")
+    full = anyols.formula.fit("y ~ x * z + C(firm)", data, missing="drop")
+    terms = ["x", "z", "x:z"]
+    np.testing.assert_allclose(fit.summary().anova().loc[terms], full.summary().anova().loc[terms], 1e-9)
+    assert "3 rows" in repr(fit.summary())
+    assert anyols.compare([full, fit]).to_frame().loc["firm effects"].tolist() == ["", "Yes"]
+    with pytest.raises(ValueError, match="not available with absorbed effects"):
+        anyols.residual_tests(fit, data)
+
+
 def test_dask(once):
     import dask.array as da
 

@@ -13,16 +13,26 @@ import anyols
 ROOT = Path(anyols.__file__).parent
 
 # Each folder may import those before it. The integrations come last.
-LAYERS = ["_errors", "_tuning", "_backend", "_data", "_solve", "_merge", "_inference", "_autodiff", "_inputs"]
-LAYERS += ["_results", "_api", "__init__"]
+LAYERS = [
+    "_errors",
+    "_tuning",
+    "_backend",
+    "_data",
+    "_solve",
+    "_merge",
+    "_effects",
+    "_inference",
+    "_autodiff",
+]
+LAYERS += ["_inputs", "_results", "_api", "__init__"]
 INTEGRATIONS = ["formula", "plot", "sklearn", "torch"]
 # These are written against the Array API alone. P-values are the one exception.
 PORTABLE = ["_data", "_solve", "_merge", "_inference", "_autodiff"]
 
 
 def test_public_names():
-    classes = """HAC Accumulator Cluster Comparison Contrast Diagnostic Evaluation Fit InferenceWarning
-    Influence RankWarning ResidualTests RidgeCV Summary WaldTest"""
+    classes = """HAC Accumulator Cluster Comparison Contrast Diagnostic Effects Evaluation Fit
+    InferenceWarning Influence RankWarning ResidualTests RidgeCV Summary WaldTest"""
     functions = "compare fit fit_groups fit_rolling influence load residual_tests ridge_cv"
     assert anyols.__all__ == classes.split() + functions.split()
     of_fit = """coef condition_number df_resid effects estimable evaluate feature_names groups intercept mse

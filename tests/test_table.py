@@ -148,3 +148,17 @@ def test_the_title_names_the_target_and_the_group():
 
 def test_degrees_of_freedom_read_as_two_numbers():
     assert "F(2, 31997) = " in str(anyols.fit(X, y, counts=[4000] * 8).summary())
+
+
+def test_dropped_rows_are_those_with_weight(xp):
+    x, y = np.arange(12.0), np.column_stack([np.arange(12.0) ** 2] * 2)
+    x[0], y[[1, 7, 8], 1], counts = np.nan, np.nan, np.array([1, 2, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1])
+    x, y, options = xp.array(x), xp.array(y), dict(counts=xp.array(counts), missing="drop")
+    whole, halves = anyols.fit(x, y, **options), anyols.fit_groups(x, y, np.arange(12) // 6, **options)
+    for summary, dropped in (
+        (whole.summary()[1], 4),
+        (halves.summary()[0, 1], 3),
+        (halves.summary()[1, 1], 1),
+    ):
+        assert f"{dropped} row" in repr(summary)
+    assert "dropped" not in repr(halves.summary()[1, 0])

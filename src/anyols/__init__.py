@@ -15,7 +15,7 @@ from anyols._api.rolling import fit_rolling
 from anyols._errors import InferenceWarning, RankWarning
 from anyols._inputs.cov import HAC, Cluster
 from anyols._results.compare import Comparison, compare
-from anyols._results.fit import Evaluation, Fit
+from anyols._results.fit import Effects, Evaluation, Fit
 from anyols._results.outcomes import Contrast, WaldTest
 from anyols._results.summary import Summary
 
@@ -26,6 +26,7 @@ __all__ = [
     "Comparison",
     "Contrast",
     "Diagnostic",
+    "Effects",
     "Evaluation",
     "Fit",
     "InferenceWarning",
@@ -44,7 +45,7 @@ __all__ = [
     "residual_tests",
     "ridge_cv",
 ]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 for _name in __all__:  # so that help and pickles name no private module
     globals()[_name].__module__ = __name__

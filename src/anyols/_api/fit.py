@@ -67,8 +67,8 @@ def fit(
         than the batch, each target has its own.
     nonnegative : bool
         Whether to hold the slopes to at least 0. The intercept is free, and there is no `summary()`.
-    cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
-        The covariance behind the standard errors of `Fit.summary`.
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "known"}, Cluster or HAC
+        The covariance behind the standard errors of `Fit.summary`. With "known", the weights are 1/σ².
     missing : {"raise", "drop"}
         Whether NaN is an error, or each regression and target leaves out its own incomplete rows.
     compute_on : {None, "auto", "cuda", "cuda:1", ...}
