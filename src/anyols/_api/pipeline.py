@@ -181,12 +181,16 @@ def _solved(source: Source, ridge: Array | None, options: Options, setting: Sett
             source = source.by_target()
         ridge = ridge if len(source.batch) == axes else for_members(source.backend, ridge, options.packing)
         limits.check_memory(source, True)
-    if not (options.progress or options.nonnegative):
-        return solve(source, ridge, setting.tangent, not setting.fixed)
-    with watched(source, "Fitting") if options.progress else nullcontext(source) as shown:
-        if options.nonnegative:
-            return constrained(shown, ridge)
-        return solve(shown, ridge, setting.tangent, not setting.fixed)
+    if options.progress:
+        with watched(source, "Fitting") as shown:
+            return _by_method(shown, ridge, options, setting)
+    return _by_method(source, ridge, options, setting)
+
+
+def _by_method(source: Source, ridge: Array | None, options: Options, setting: Setting) -> Solution:
+    if options.nonnegative:
+        return constrained(source, ridge)
+    return solve(source, ridge, setting.tangent, not setting.fixed)
 
 
 def _needs_own_factors(ridge: Array | None, setting: Setting) -> bool:

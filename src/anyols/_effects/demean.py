@@ -147,21 +147,32 @@ class _Demeaner:
 
     def _demeaned(self, arrays: Sequence[tuple[Array, Array]]) -> list[_Columns]:
         """Each array, given with its shift. The columns are separate problems, so a few go at a time."""
-        backend, n, members = self.backend, self.source.n, max(1, math.prod(self.source.batch))
-        total = n * members * sum(a.shape[-1] for a, _ in arrays)
-        entries, workers = backend.schedule(total, 8, 1)
-        whole = backend.tracked or total <= _tuning.SMALL
+        backend, xp, source = self.backend, self.backend.xp, self.source
+        each_column = source.n * math.prod(source.batch)
+        if backend.tracked or each_column * (source.p + source.k) <= _tuning.SMALL:
+            return [self._of_batch(*pair) for pair in arrays]
+        entries, workers = backend.schedule(each_column * (source.p + source.k), 8, 1)
         # One long column is fastest, but taking it from long rows reads a cache line for each entry.
-        least = 1 if self.source.p <= _tuning.DEMEANED_COLUMNS else _tuning.DEMEANED_COLUMNS
-        step = total if whole else max(least, entries // (n * members))
-        cuts = [Partition.by(max(1, step), a.shape[-1]) for a, _ in arrays]
-        tasks = [
-            (a[..., span], shift[..., span])
-            for (a, shift), cut in zip(arrays, cuts, strict=True)
-            for span in cut.spans
+        least = 1 if source.p <= _tuning.DEMEANED_COLUMNS else _tuning.DEMEANED_COLUMNS
+        cuts = [Partition.by(max(least, entries // each_column), a.shape[-1]) for a, _ in arrays]
+        results = [
+            xp.empty((*a.shape[:-2], a.shape[-1], source.n), dtype=backend.wide, device=backend.device).mT
+            for a, _ in arrays
         ]
-        parts = iter(backend.map(lambda task: self._of_batch(*task), tasks, 1 if whole else workers))
-        return [joined(backend, [next(parts) for _ in cut.spans], cut.sizes, -1) for cut in cuts]
+
+        def of_span(task: tuple[int, slice]) -> _Columns:
+            i, span = task
+            found = self._of_batch(*(a[..., span] for a in arrays[i]))
+            results[i] = backend.assign(results[i], (..., span), found.values)
+            return found.replace(values=None)
+
+        parts = iter(
+            backend.map(of_span, [(i, span) for i, cut in enumerate(cuts) for span in cut.spans], workers)
+        )
+        return [
+            joined(backend, [next(parts) for _ in cut.spans], cut.sizes, -1).replace(values=values)
+            for cut, values in zip(cuts, results, strict=True)
+        ]
 
     def _of_batch(self, a: Array, shift: Array) -> _Columns:
         """The members' columns lie side by side meanwhile."""

@@ -5,7 +5,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from anyols._backend import Array, Backend, Shape, is_host_data
+from anyols._backend import Array, Backend, Native, Shape, is_host_data
 from anyols._data.source import Dense
 from anyols._inference.covariances import Covariance, named
 from anyols._inputs import arrays
@@ -142,6 +142,15 @@ def without_nulls(codes: Array, name: str, source: Dense) -> tuple[Array, Dense]
         null, 0.0 if source.drop else math.nan, xp.where(codes < 0, home.detach(weights), weights)
     )
     return xp.where(codes < 0, 0, codes), source.replace(weights=weights)
+
+
+def without_null_rows(codes: Native, name: str, source: Dense) -> Dense:
+    """The same for codes (n,) on the host."""
+    if codes.min(initial=0) >= 0:
+        return source
+    return without_nulls(
+        arrays.with_axes(source.backend.from_host(codes)[:, None], source.X.ndim), name, source
+    )[1]
 
 
 def check_label_count(shape: Shape, name: str, n: int) -> None:

@@ -10,8 +10,8 @@ from anyols._backend import Array, Backend, Native, backend_of, is_dask, is_host
 from anyols._data.source import Dense
 from anyols._effects.demean import Labels
 from anyols._inputs import frames
-from anyols._inputs.arrays import unwrapped, with_axes
-from anyols._inputs.cov import without_nulls
+from anyols._inputs.arrays import unwrapped
+from anyols._inputs.cov import without_null_rows
 from anyols._inputs.labels import host_codes, is_list_of_columns, places_among
 from anyols._inputs.layout import Factor, listed
 
@@ -50,8 +50,8 @@ def read_factors(given: Mapping[str, Any], source: Dense) -> tuple[tuple[Factor,
     factors, codes = [], []
     for name, (subject, labels) in zip(given, for_messages(given).items(), strict=True):
         own, levels = _coded(labels, subject, source.n)
-        if own.min(initial=0) < 0:
-            own, source = np.maximum(own, 0), _without(own, subject, source)
+        if (kept := without_null_rows(own, subject, source)) is not source:
+            own, source = np.maximum(own, 0), kept
         factors.append(Factor(name, levels))
         codes.append(own)
     return tuple(factors), Labels(codes, [max(1, len(factor.levels)) for factor in factors]), source
@@ -82,8 +82,8 @@ def read_places(
                 f"absorb has levels of {factor.name!r} that the fit has no effect for: "
                 f"{listed([repr(label) for label in distinct[np.unique(codes[unseen])].tolist()])}."
             )
-        if source.k and places.min(initial=0) < 0:
-            source = _without(places, subject, source)
+        if source.k:
+            source = without_null_rows(places, subject, source)
         found.append(np.where(places < 0, -1, places + start))
         start += len(factor.levels)
     return found, source
@@ -110,11 +110,6 @@ def _coded(labels: Any, subject: str, n: int) -> tuple[Native, Native]:
             "and several factors as a list of such columns."
         )
     return codes, levels
-
-
-def _without(codes: Native, subject: str, source: Dense) -> Dense:
-    column = with_axes(source.backend.from_host(codes)[:, None], source.X.ndim)
-    return without_nulls(column, subject, source)[1]
 
 
 def _in_use(source: Dense) -> Native:

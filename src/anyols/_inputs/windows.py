@@ -11,8 +11,8 @@ import numpy as np
 from anyols._backend import NUMPY, Native, backend_of, is_host_data
 from anyols._data.source import Dense
 from anyols._inputs import frames
-from anyols._inputs.arrays import unwrapped, with_axes
-from anyols._inputs.cov import check_label_count, without_nulls
+from anyols._inputs.arrays import unwrapped
+from anyols._inputs.cov import check_label_count, without_null_rows
 from anyols._inputs.labels import group_codes
 from anyols._inputs.layout import WINDOWS, Level, Members
 from anyols._merge.plans import Windows
@@ -37,13 +37,13 @@ def read_rolling(
         levels = [level := _read_level(_on_host(times, "times"), "window")]
         times = _read_times(level.labels, n)
         codes = -(times != times).astype(np.intp)
-        source = _without(codes, "times", source)
+        source = without_null_rows(codes, "times", source)
     if groups is not None:
         own, labels = group_codes(_on_host(groups, "groups"))
         check_label_count(own.shape, "groups", n)
         if own.ndim != 1:
             raise ValueError(f"groups has shape {own.shape}, but it must be ({n},): one label for each row.")
-        source, codes = _without(own, "groups", source), np.where(codes < 0, -1, own)
+        source, codes = without_null_rows(own, "groups", source), np.where(codes < 0, -1, own)
         levels = [Level("group", labels, own), *levels]
 
     # Rows without a label or a time go first, as a group that gets no fits.
@@ -97,12 +97,6 @@ def _on_host(value: Any, name: str) -> Any:
     if not (owner := backend_of(value).for_inputs([value])).readable:
         raise TypeError(f"{name} decides the windows, so it cannot be traced. Pass a NumPy array.")
     return owner.to_host(value)
-
-
-def _without(codes: Native, name: str, source: Dense) -> Dense:
-    if codes.min(initial=0) >= 0:
-        return source
-    return without_nulls(with_axes(source.backend.from_host(codes)[:, None], source.X.ndim), name, source)[1]
 
 
 # Times

@@ -109,9 +109,8 @@ def _space(factored: Factored, noise: Array, wanted: Array, least_share: float) 
 def _axes(factored: Factored, kept: Array) -> RowSpace:
     """The space of some columns' own axes, (1, p), which include all that vary."""
     backend = factored.source.backend
-    rank = backend.xp.sum(backend.cast(kept, backend.integer), axis=-1, keepdims=True)
     Q = backend.eye(factored.source.p) * backend.widened(kept)
-    return RowSpace(Q, _centred_factor(factored), rank, kept.mT)
+    return RowSpace(Q, _centred_factor(factored), backend.count(kept.mT), kept.mT)
 
 
 def _centred_factor(factored: Factored) -> Array:

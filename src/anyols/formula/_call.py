@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import anyols
 from anyols._inputs import frames
 from anyols._inputs.arrays import drops_missing
 from anyols._inputs.cov import Cluster, labels_of
@@ -31,7 +32,7 @@ def call(entry: Callable[..., Fit], text: str, data: Any, **options: Any) -> Fit
         raise TypeError(f'formula must be text such as "y ~ x", but it is a {type(text).__name__}.')
     table, caller, drop = Table(data), sys._getframe(2), drops_missing(options["missing"])
     formula, cov = Formula(text, table.places), options.get("cov")
-    if formula.absorbed and entry.__name__ != "fit":
+    if formula.absorbed and entry is not anyols.fit:
         raise ValueError(f"{entry.__name__} cannot absorb effects. Write them as dummies, as in C(firm).")
     by_row: dict[str, Any] = {
         name: options[name] for name in ("weights", "counts", "groups", "times") if name in options
@@ -63,7 +64,7 @@ def call(entry: Callable[..., Fit], text: str, data: Any, **options: Any) -> Fit
         text, sides, table, weighted, unlabelled_rows(ways if drop else (), table.length), drop
     )
     design.absorbed = formula.absorbed
-    if entry.__name__ == "fit_rolling" and (index := table.labels(None)) is not None:  # it names the windows
+    if entry is anyols.fit_rolling and (index := table.labels(None)) is not None:  # it names the windows
         X, y, *rest = (
             a.set_axis(index) if frames.is_pandas(a) and len(a) == len(index) else a
             for a in (X, y, *given.values())

@@ -175,11 +175,6 @@ class NumpyBackend(Backend):
             panel.X = X[0] + 0.0  # strips are faster on a copy in the cache, which memcpy would bypass
         return panel
 
-    def concat(self, parts: Sequence[Native], axis: int) -> Native:
-        if axis == -1 and parts[0].ndim == 2 and len(parts[0]) > _tuning.SMALL and parts[0].shape[1] == 1:
-            return np.concat([part.T for part in parts]).T  # long columns stay whole
-        return np.concat(parts, axis)
-
     def cross(self, a: Native, b: Native) -> Native:
         rows, width = a.shape[-2], a.shape[-1]
         if a is b and rows >= RUN and (sizes := strips.sizes(a)):
