@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import anyols
+import exact
 from anyols import _tuning
 from designs import peak_bytes
 
@@ -67,6 +68,7 @@ KINDS = [
     "shared years",
 ]
 ROUTES = {"usual": {}, "iterative": dict(LEVELS_FACTOR=0, DENSE_TABLE=0), "factored": dict(TRIAL_STEPS=0)}
+ROUTES["eliminated"] = dict(TRIAL_STEPS=0)
 ROUTES["pieces"] = dict(
     SMALL=0, DEMEANED_COLUMNS=1, LEAST_BLOCK=2**9, MOST_BLOCK=2**9, DENSE_TABLE=0, TRIAL_STEPS=0
 )
@@ -78,6 +80,8 @@ ROUTES["pieces"] = dict(
 def test_the_dummy_fit(kind, route, weighted, monkeypatch):
     for name, size in ROUTES[route].items():
         monkeypatch.setattr(_tuning, name, size)
+    if route == "eliminated":
+        monkeypatch.setattr("anyols._effects.elimination._narrow_order", lambda *_: None)
     if route == "iterative":
         monkeypatch.setattr("anyols._effects.levels.Levels._factored", lambda self: None)
     X, Y, factors, rng = panel(kind)
@@ -372,6 +376,20 @@ def test_dask(once):
     for arrays in ((da.from_array(X), Y, factors), (X, Y, da.from_array(factors[0]))):
         with pytest.raises(TypeError, match="Dask"):
             anyols.fit(*arrays[:2], absorb=arrays[2])
+
+
+@pytest.mark.parametrize("faint", [1e-6, 1e-8, 1e-10, 1e-14, 1e-20, 1e-40])
+def test_sets_that_only_faint_rows_link(faint):
+    (worker, firm), rng = np.divmod(np.arange(72), 6), np.random.default_rng(0)
+    x, w = rng.standard_normal(72), np.where((worker < 6) == (firm < 3), 1, faint)
+    y, A = x + worker + firm**2 + rng.standard_normal(72), np.column_stack([x, dummies([worker, firm])])
+    if faint < 1e-12:
+        with pytest.raises(ValueError, match="too little weight"):
+            anyols.fit(x, y, absorb=[worker, firm], weights=w)
+        return
+    right = exact.solve(A, y, weights=w, intercept=False).coef
+    fit = anyols.fit(x, y, absorb=[worker, firm], weights=w)
+    np.testing.assert_allclose(fit.predict(x, absorb=[worker, firm]), A @ right, atol=1e-9)
 
 
 def test_a_long_chain_is_exact_in_little_memory():

@@ -70,7 +70,7 @@ def test_text_in_batches(xp):
         anyols.fit(xp.array([X, 2 * X]), xp.array(targets)).summary(),
         np.outer([1, 0.5], [1, 2, 3]),
     )
-    gap = summary.contrast("x1 = x0 + 0.25", q=0.5)
+    gap = summary.contrast("x1 = x0 + 0.75")
     xp.close(gap.estimate, sizes, 10 * xp.tolerance)
     xp.close(gap.t, (sizes - 0.75) / sizes / np.hypot(*STDERR[1:]), 100 * xp.tolerance)
     xp.close(summary.test("x0 = 2, x1 = 2").f[0, 0], 2.5, 100 * xp.tolerance)
@@ -284,3 +284,28 @@ def test_a_list_of_column_names_for_clusters():
         with pytest.raises(ValueError, match=re.escape('Cluster("type", "block")')):
             call()
     assert anyols.fit(x[:3], y[:3], cov=anyols.Cluster(["a", "b", "c"])).summary().df == 2
+
+
+def test_one_null_value():
+    for method in (named("a").test, named("a").contrast):
+        with pytest.raises(ValueError, match="Leave q out"):
+            method("a = 1", q=2)
+
+
+@pytest.mark.parametrize("offset", [0, 2000, 1.7e9])
+def test_anova_with_an_offset_and_a_level_of_one_row(once, offset):
+    rng, level = np.random.default_rng(0), np.append(np.arange(59) % 2, 2)
+    t, dummies = np.arange(60.0), np.eye(3)[level]
+    y = t * level / 20 + rng.standard_normal(60)
+    small, large = (
+        np.linalg.lstsq(A, y)[1][0] for A in (columns(dummies, t), columns(dummies, t, t * dummies[:, 1]))
+    )
+    with pytest.warns(anyols.RankWarning):
+        fit = anyols.formula.fit("y ~ t * C(g)", {"y": y, "t": t + offset, "g": level})
+    np.testing.assert_allclose(
+        fit.summary().anova().iloc[-1][["df", "f"]], [1, (small - large) / large * 55], 1e-6
+    )
+
+
+def test_anova_makes_no_test_of_rounding():
+    assert named("a", "b").anova().pvalue.isna().all()

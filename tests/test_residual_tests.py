@@ -110,3 +110,13 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=match):
             anyols.residual_tests(fit, x, y)
+
+
+def test_reset_where_the_columns_span_a_constant():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(40), rng.standard_normal((40, 2))])
+    y = X[:, 1] + X[:, 1] ** 2 + rng.standard_normal(40)
+    fitted = X @ (plain := np.linalg.lstsq(X, y))[0]
+    rest = np.linalg.lstsq(np.column_stack([X, fitted**2, fitted**3]), y)[1][0]
+    found = anyols.residual_tests(anyols.fit(X, y + 1e6, intercept=False), X, y + 1e6).reset.statistic
+    assert found == pytest.approx((plain[1][0] - rest) / 2 / (rest / 35), rel=1e-7)

@@ -46,6 +46,7 @@ TINY = {
     "MANY_FAILED": 0,
     "TRIAL_STEPS": 0,
     "LEVELS_FACTOR": 0,
+    "FEW_LINKS": 2,
     "DENSE_TABLE": 0,
     "DEMEANED_COLUMNS": 1,
     "NARROW": 0,

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import anyols
+import exact
 from anyols import _tuning
 
 pytestmark = pytest.mark.filterwarnings("ignore::anyols.RankWarning")
@@ -121,6 +122,67 @@ def test_a_long_series_and_a_long_pause():
     check(anyols.fit_rolling(X, y, **options), X, y, options, [5000, 6000, 20_000, 20_002, 20_010, n - 1])
 
 
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("halflife", [0.7, 2])
+def test_columns_that_last_changed_long_ago(halflife, gaps):
+    rng, n = np.random.default_rng(0), int(300 * halflife)
+    X = np.column_stack(
+        [np.arange(n) >= 20 * halflife, rng.standard_normal(n), 0.3 + (np.arange(n) // (90 * halflife) == 1)]
+    )
+    y = X.sum(axis=1) + rng.standard_normal(n)
+    if gaps:
+        X[rng.random(n) < 0.05, 0] = np.nan
+    fit, kept = anyols.fit_rolling(X, y, halflife=halflife, missing="drop"), ~np.isnan(X[:, 0])
+    for i in range(n // 3, n, n // 8):
+        w = own_weights(i, n, halflife=halflife)[0] * kept
+        np.testing.assert_allclose(fit.coef[i], exact.solve(X[w > 0], y[w > 0], weights=w[w > 0]).coef, 1e-8)
+
+
+def test_every_window_after_a_step():
+    """With the step less 1, and so exactly 0 in recent rows, the scaled normal equations are exact."""
+    rng, n = np.random.default_rng(0), 2400
+    A = np.column_stack([-1.0 * (np.arange(n) < 100), rng.standard_normal(n), np.ones(n)])
+    y = A.sum(axis=1) + rng.standard_normal(n)
+    fit = anyols.fit_rolling(A[:, :2] + [1, 0], y, halflife=2)
+    for i in range(110, 1800):
+        weighed = A[: i + 1].T * 0.5 ** (np.arange(i, -1, -1) / 2)
+        unit = np.diag(G := weighed @ A[: i + 1]) ** -0.5
+        right = unit * np.linalg.solve(G * unit * unit[:, None], unit * (weighed @ y[: i + 1]))
+        assert abs(fit.coef[i, 0] - right[0]) < 1e-9
+    assert not fit.estimable[2100:, 0].any()
+
+
+def test_one_graph(xp, torch):
+    xp.need_torch_compile()
+    X, Y, _, _ = series("groups", 30)
+    rolled = torch.compile(lambda X, y: anyols.fit_rolling(X, y, 8).coef, backend="aot_eager", fullgraph=True)
+    xp.close(rolled(xp.array(X), xp.array(Y)), anyols.fit_rolling(X, Y, 8).coef, 1e-9)
+
+
+STEPS, GAP = np.arange(40), np.arange(40) == 3
+LONG = 1_700_000_000 * 10**9 + 100 * STEPS
+
+
+@pytest.mark.parametrize(
+    ("times", "window", "rows"),
+    [
+        (pd.Series(LONG, dtype="Int64").mask(GAP), 600, 6),
+        ([None if gap else int(a) for a, gap in zip(LONG, GAP, strict=True)], 600, 6),
+        (list(pd.to_datetime(LONG)), "600ns", 6),
+        (np.ma.masked_array(STEPS, STEPS == 25), 40, np.arange(30, 40)),
+        (STEPS.astype("M8[D]").astype("M8[ns]"), np.timedelta64(213_510, "D"), np.arange(31, 41)),
+        (STEPS.astype("M8[D]"), pd.offsets.Day(5), 5),
+        ([datetime.timedelta(int(a)) for a in STEPS], "5 days", 5),
+        (STEPS / 10, 0.5, 5),
+        (1990 + STEPS / 12, 1, 12),
+        (np.ones(40), 1e-20, np.arange(31, 41)),
+    ],
+)
+def test_the_edges_of_windows(times, window, rows):
+    fit = anyols.fit_rolling(np.sin(STEPS), np.cos(STEPS), window, times=times, missing="drop")
+    np.testing.assert_array_equal(fit.nobs[30:], rows)
+
+
 @pytest.mark.parametrize("kind", ["zone", "days", "python", "polars", "index"])
 def test_times_as_in_pandas(once, kind):
     import polars as pl
@@ -199,6 +261,8 @@ def test_null_labels_and_times():
         (dict(window=3, times=list("abcde")), "must hold dates"),
         (dict(window=3, times=range(4)), "but X has 5 rows"),
         (dict(window=3, groups=range(4)), "but X has 5 rows"),
+        (dict(window="6MS", times=np.arange(5).astype("M8[D]")), "must be a duration"),
+        (dict(window="9D", times=np.arange(-250, 250, 100).astype("M8[Y]").astype("M8[ns]")), "coarser"),
         (dict(halflife=0), "must be positive"),
     ],
 )

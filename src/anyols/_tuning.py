@@ -30,6 +30,7 @@ TRIAL_STEPS = (
     5  # of conjugate gradients on absorbed levels, to see whether a sparse factor would be sooner done
 )
 LEVELS_FACTOR = 2**22  # entries; that factor may always have so many
+FEW_LINKS = 8  # if it would have more, the levels with so few links are eliminated first
 DENSE_TABLE = 2  # cells for each row; a table of two factors' levels with no more is held dense
 DEMEANED_COLUMNS = 8  # at a time, if X has more
 SMALL_BACKWARD = 2**17  # entries; a backward pass over no more is mostly overhead, of which NumPy has less

@@ -78,6 +78,8 @@ class Source:
 
     def frame(self, dtype: DType) -> Frame:
         """About the mean of a sample. A bad guess costs a pass, and no accuracy."""
+        if self.lead and self.weighs and not (self.verbatim or self.sparse):
+            return mean_frame(self.block(), dtype)  # rows that stand in for others are few, and uneven
         size = max(16, self.m, min(self.n // 32, 256))
         return mean_frame(self.block(self.sample(size) if self.lead else slice(0)), dtype)
 

@@ -1,8 +1,9 @@
 """Absorbed fixed effects. With D the factors' dummies, the slopes are those of X and y less their fits on D
 (Frisch and Waugh, 1933). So the rows are demeaned, and then take the ordinary solve.
 
-graph     what the labels alone decide: linked sets of levels, D's rank, singletons, nesting. On the host
-levels    the levels' own system, DᵀwD. On the host, by SciPy
-demean    the passes over the rows, on any backend
-leverage  what one factor adds to each row's leverage
+graph        what the labels alone decide: linked sets of levels, D's rank, singletons, nesting. On the host
+levels       the levels' own system, DᵀwD. On the host, by SciPy
+elimination  its solve, where few rows link the levels
+demean       the passes over the rows, on any backend
+leverage     what one factor adds to each row's leverage
 """

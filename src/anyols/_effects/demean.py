@@ -5,17 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from anyols import _tuning
-from anyols._backend import NUMPY, Array, Native
+from anyols._backend import NUMPY, Array, Backend, Native
 from anyols._data.block import Block
 from anyols._data.partition import Partition
 from anyols._data.records import Record, axes, each, joined
 from anyols._data.source import Dense, Storage
+from anyols._effects.elimination import not_converged
 from anyols._effects.graph import Graph
-from anyols._effects.levels import Levels, not_converged
+from anyols._effects.levels import Levels
 from anyols._errors import BadValues
 from anyols._solve import bounds
 
@@ -81,6 +82,13 @@ def as_source(source: Dense, within: Within, factors: int) -> Dense:
     return source.replace(X=within.X, y=within.y, lead=0, dtype=backend.wide, origin=origin)
 
 
+def _summable(backend: Backend, a: Array) -> list[Array]:
+    """High parts, any sum of which is exact, and a rest that is too small for its rounding to matter."""
+    large = 4 * backend.xp.sum(backend.xp.abs(backend.detach(a)), axis=0, keepdims=True)
+    high = (backend.detach(a) + large) - large
+    return [high, a - high]
+
+
 class _Demeaner:
     """For members that share their weights."""
 
@@ -118,6 +126,8 @@ class _Demeaner:
     def within(self, ways: Sequence[Array]) -> Within:
         source, backend, xp = self.source, self.backend, self.backend.xp
         frame = source.frame(backend.wide).map(backend.detach)
+        if self.levels.is_uneven:
+            self._check_links()
         X, y = self._demeaned([(source.X, frame.x_shift), (source.y, frame.y_shift)])
         weight = xp.sum(backend.detach(self.weights[0]), axis=0, keepdims=True)
         noise = bounds.storage_noise(source, frame.x_shift, weight, X.whole) + X.error
@@ -130,6 +140,14 @@ class _Demeaner:
         found.explained, found.y_norms = (X.norms <= noise).mT, self._norms(centred, live=True)
         self._count(found, ways)
         return found.map(lambda a: xp.reshape(a, (*[1] * (source.X.ndim - a.ndim), *a.shape)))
+
+    def _check_links(self) -> None:
+        """Links too faint for the solve would pass for none. Then some effects would survive demeaning."""
+        backend, xp, one = self.backend, self.backend.xp, self.backend.full((1, 1), 1.0)
+        probe = reduce(xp.add, (xp.cos((backend.widened(a) + j) ** 2) for j, a in enumerate(self.codes)))
+        left = self._plain_norms(self._of_columns(probe).values) / self._plain_norms(probe)
+        if not backend.all(left < 100 * bounds.demeaning_noise(backend, one, one)):
+            raise not_converged()
 
     def _count(self, found: Within, ways: Sequence[Array]) -> None:
         """The degrees of freedom. Each singleton takes one, and has no part in the rest."""
@@ -188,25 +206,30 @@ class _Demeaner:
         alpha, whole = backend.full((starts[-1], values.shape[-1]), 0.0), self._norms(values)
         if not backend.all(xp.isfinite(whole)):
             raise BadValues
-        solve = partial(NUMPY.guarded, self._solve)
+        given, solve = values, partial(NUMPY.guarded, self._solve)
         for passes in range(bounds.MAX_PASSES):
             before, weighed = values, values if self.w is None else values * self.w
-            sums = [self._sums(weighed, j) for j in levels.factors]
+            parts = _summable(backend, weighed) if levels.is_uneven else [weighed]
+            sums = [reduce(xp.add, (self._sums(part, j) for part in parts)) for j in levels.factors]
             step = backend.linear(solve, solve, backend.concat(sums, axis=0))
             for start, stop, j in zip(starts, starts[1:], levels.factors, strict=False):
                 values = values - backend.take_rows(step[start:stop, :], self.codes[j][:, 0])
             alpha, norms = alpha + step, self._norms(values)
-            moved = self._norms(values - before) if passes else whole
-            error = bounds.demeaning_noise(backend, whole, norms)
-            if passes + 1 < self.least_passes:
-                continue
-            if backend.all(bounds.demeaning_suffices(backend, levels.error, moved, error)):
+            if levels.is_uneven:  # the faint rows must settle too
+                first, left, moved = map(self._plain_norms, (given, values, values - before))
+            else:
+                first, left, moved = whole, norms, self._norms(values - before) if passes else whole
+            allowed = bounds.demeaning_noise(backend, first, left)
+            settled = backend.all(bounds.demeaning_suffices(backend, levels.error, moved, allowed))
+            if settled and passes + 1 >= self.least_passes:
                 break
         else:
             raise not_converged()
-        if backend.any(nothing := (norms <= error) & (norms > 0)):
+        if backend.any(nothing := (left <= allowed) & (left > 0)):
             values = values - xp.where(nothing, backend.detach(values), 0.0)
-        return _Columns(values, self._normalised(alpha), norms, whole, error)
+        return _Columns(
+            values, self._normalised(alpha), norms, whole, bounds.demeaning_noise(backend, whole, norms)
+        )
 
     def _solve(self, sums: Native) -> Native:
         return self.levels.solve(NUMPY.widened(sums)) if sums.size else sums
@@ -231,6 +254,9 @@ class _Demeaner:
             return xp.sqrt(squares)
         safe = backend.norms(backend.detach(values if w is None else values * xp.sqrt(w)))
         return xp.where(plain, xp.sqrt(xp.where(plain, squares, 1.0)), safe)
+
+    def _plain_norms(self, values: Array) -> Array:
+        return self.backend.norms(self.backend.xp.where(self.used, self.backend.detach(values), 0.0))
 
     def _on_host(self, column: Array | None) -> Native | None:
         return None if column is None else self.backend.to_host(column).ravel()[self.rows].astype(float)

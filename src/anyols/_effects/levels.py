@@ -2,7 +2,7 @@
 
 The largest factor's block A is diagonal, so it is eliminated exactly. That leaves S = B − CᵀA⁻¹C for the
 other factors. Where the levels are well mixed, conjugate gradients solve that in a few steps, and forming S
-would cost more. Where few rows link them, the steps are many, but S is sparse and so is its factor.
+would cost more. Where few rows link them, the steps are many, but S is sparse and is eliminated too.
 
 S is singular. A constant can move between the largest factor and another in each linked set, and those
 directions are projected out. Three factors can share more, which only rounding excites.
@@ -11,13 +11,13 @@ directions are projected out. Three factors can share more, which only rounding 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from anyols import _tuning
 from anyols._backend import NUMPY, Native
+from anyols._effects.elimination import Solver, by_iteration, solver_for
 from anyols._effects.graph import Graph
 from anyols._solve import bounds
 from anyols._solve.conjugate import ConjugateGradients
@@ -41,6 +41,7 @@ class Levels:
             if all(graph.overlap(i, j) < graph.present[j] for i in graph.order[:place])
         ]
         self.error = bounds.sum_rounding(max(int(rows.max(initial=0)) for rows in graph.rows))
+        self.is_uneven = bool(self.rest) and w is not None and w.max() > bounds.UNEVEN_LINKS * w.min()
         if self.rest:
             self._eliminate(w)
 
@@ -75,8 +76,8 @@ class Levels:
         linked = self._set_sums(np.ones_like(self.d)) > 1
         self.diagonal: Native = np.where(linked, np.maximum(self.d - squares, bounds.LEVELS_LIFT * self.d), 0)
 
-        self._solve_S: Callable[[Native], Native] = self._by_iteration
-        if self._is_slow():
+        self._solve_S: Solver = self._by_iteration
+        if self.is_uneven or self._is_slow():
             self.error = 1.0  # only the rows can tell
             self._solve_S = self._factored() or self._by_iteration
 
@@ -120,24 +121,13 @@ class Levels:
         return not NUMPY.all(state.gamma < start * 0.1**_tuning.TRIAL_STEPS)
 
     def _by_iteration(self, g: Native) -> Native:
-        """Once only rounding is left of g, the steps turn to a null direction. The best one before stands."""
-        state = ConjugateGradients(NUMPY, self._times_S, g, self.diagonal)
-        best, least = state.b, state.gamma
-        for _ in range(bounds.MAX_ITERATIONS):
-            active = ~bounds.levels_suffice(state.gamma, state.gain, state.softest)
-            if not NUMPY.any(active):
-                return best
-            state.step(active)
-            better = (state.gamma < least) & (state.softest > bounds.LEVELS_LIFT)
-            best, least = NUMPY.xp.where(better, state.b, best), NUMPY.xp.where(better, state.gamma, least)
-        raise not_converged()
+        return by_iteration(self._times_S, self.diagonal, g)
 
-    # By a sparse factor
+    # By elimination
 
-    def _factored(self) -> Callable[[Native], Native] | None:
-        """None if S or its factor would take much more memory than the rows."""
+    def _factored(self) -> Solver | None:
+        """None if S would take much more memory than the rows."""
         from scipy.sparse import block_array, csr_array, diags_array
-        from scipy.sparse.linalg import splu
 
         room, first = max(_tuning.LEVELS_FACTOR, 8 * len(self.graph.codes[0])), self.first
         sparse = [table for j in self.rest if not isinstance(table := self.tables[first, j], np.ndarray)]
@@ -152,26 +142,16 @@ class Levels:
         S = block_array([[block(i, j) for j in self.rest] for i in self.rest], format="csr")
         heaviest = np.argsort(-self.d[:, 0])  # one level of each linked set is held at 0
         free = np.delete(heaviest, np.unique(self.sets[heaviest], return_index=True)[1])
-        if (order := _narrow_order(S[free][:, free], room)) is None:
-            return None
-        free = free[order]
-        S, lift = S[free][:, free], diags_array(bounds.LEVELS_LIFT * self.d[free, 0])
-        factor = splu((S + lift).tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        S = S[free][:, free]
+        roughly = solver_for(S + diags_array(bounds.LEVELS_LIFT * self.d[free, 0]), room)
 
         def solve(g: Native) -> Native:
             alpha = np.zeros_like(g)
             for _ in range(3):  # the later steps undo the lift
-                alpha[free] += factor.solve(g[free] - S @ alpha[free])
+                alpha[free] += roughly(g[free] - S @ alpha[free])
             return alpha
 
         return solve
-
-
-def not_converged() -> ValueError:
-    return ValueError(
-        "The absorbed effects did not converge: too few rows link the levels of the factors, or those rows "
-        "have too little weight. Absorb fewer factors, or keep only the well-linked levels."
-    )
 
 
 def _is_large(graph: Graph) -> bool:
@@ -192,26 +172,4 @@ def _table(graph: Graph, i: int, j: int, w: Native | None) -> Any:
     index = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
     return csr_array(
         (np.ones(len(rows)) if w is None else w, (rows.astype(index), columns.astype(index))), shape
-    )
-
-
-def _narrow_order(S: Any, room: int) -> Native | None:
-    """One that keeps S's entries near the diagonal, since its factor fills in no further out than they lie.
-
-    Levels that link to many, as years do, come last. None if the factor would not fit in `room` entries.
-    """
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    is_hub = np.diff(S.indptr) > 10 * np.sqrt(S.shape[0])
-    hubs, others = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
-    order = np.concat(
-        [others[reverse_cuthill_mckee(S[others][:, others], True)] if len(others) else others, hubs]
-    )
-    entries, earliest = S[order][:, order].tocoo(), np.arange(len(order))
-    np.minimum.at(earliest, entries.row, entries.col.astype(np.intp))
-    widths = np.arange(len(order), dtype=float) - earliest
-    return (
-        order
-        if widths.sum() <= room and widths[: len(others)] @ widths[: len(others)] <= 200 * room
-        else None
     )

@@ -1,11 +1,12 @@
 """Type II tests: of a term, given that the interactions which contain it are zero."""
 
+import math
 from collections.abc import Sequence
 
-from anyols._backend import Array, DType
-from anyols._inference.safe import directions
+from anyols._backend import Array, DType, Operand
 from anyols._inference.variances import Spread, Variances
 from anyols._inference.wald import distance, supported, wald
+from anyols._solve import bounds
 
 
 def type_two(
@@ -35,18 +36,25 @@ def _by_spans(
     In the whitened basis the columns are those of R, and the fitted values are R·coef.
     """
     backend, xp, R = model.backend, model.backend.xp, model.factor()
-    columns, m = directions(backend, R.mT)[0].mT, R.shape[-1]
-    if model.found.absorbed:  # what the factors leave of these is only rounding
-        columns = xp.where(model.found.absorbed.explained.mT, 0.0, columns)
+    found, m = model.found, R.shape[-1]
+    # In units of their noise, the columns have the rank that the solve found. The cut lies in that gap.
+    shifts = backend.join(backend.full((1, model.lead), 0.0), model.x_shift, axis=-1)
+    noise = bounds.column_noise(backend.eps[dtype], shifts, found.weight, backend.norms(R), m)
+    columns = R / xp.where(noise > 0, noise, math.inf)
+    if found.absorbed:  # what the factors leave of these is only rounding
+        columns = xp.where(found.absorbed.explained.mT, 0.0, columns)
+    singular = backend.svd(columns)[1][..., None, :]
+    kept = xp.where(backend.arange(singular.shape[-1]) < found.rank + model.lead, singular, math.inf)
+    cut = xp.sqrt(backend.clip(xp.min(kept, axis=-1, keepdims=True), high=1e10))
 
-    def span(matrix: Array, least: float) -> Array:
+    def span(matrix: Array, least: Operand) -> Array:
         """Columns that are orthonormal or zero."""
         U, singular, _ = backend.svd(matrix)
-        return U * backend.widened(singular > least)[..., None, :]
+        return U * backend.widened(singular[..., None, :] > least)
 
     def projector(without: Sequence[int]) -> Array:
         left_out = xp.any(_places(model, without)[:, None] == backend.arange(m), axis=0)
-        basis = span(xp.where(left_out, 0.0, columns), backend.eps[dtype] ** 0.5)
+        basis = span(xp.where(left_out, 0.0, columns), xp.minimum(cut, cut * cut / 2))
         return basis @ basis.mT
 
     whole, with_term, without_term = projector([]), projector(above), projector([*above, *own])

@@ -109,7 +109,14 @@ def _reset(rows: _Rows, errors: Array, fitted: Array) -> Array:
         squares = rows.sum(values * values)
         return _over(backend, values, safe_sqrt(backend, xp.where(squares > least, squares, 0.0)))
 
-    fitted = unit(rows.centred(fitted) if rows.source.lead else fitted)
+    # Where X spans a constant, centring changes only the rounding. It may do so without an intercept.
+    centred = rows.centred(fitted)
+    if not rows.source.lead:
+        rest = rows.unexplained(ones := xp.ones_like(fitted))
+        centred = xp.where(
+            rows.sum(rest * rest) < backend.eps[backend.wide] * rows.sum(ones), centred, fitted
+        )
+    fitted = unit(centred)
     added: list[Array] = []
     for power in (unit(fitted * fitted), unit(fitted * fitted * fitted)):
         new = rows.unexplained(power)

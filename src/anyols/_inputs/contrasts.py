@@ -24,6 +24,7 @@ def read_contrast(
         rows, constants = read_text(Names(names, formula_terms(layout)), c)
         if len(rows) > 1:
             raise ValueError(f"{c!r} makes {len(rows)} restrictions, but a contrast is one. Use test({c!r}).")
+        _check_one_null(constants, q)
         c, constant = rows[0], float(constants[0])
     row = _read_weights(model.backend, names, c, "c")
     if row.ndim != 1:
@@ -52,6 +53,7 @@ def read_restrictions(
         known = Names(names, formula_terms(layout))
         parts = [read_text(known, text) for text in ([R] if isinstance(R, str) else R)]
         R, constants = map(np.concatenate, zip(*parts, strict=True))
+        _check_one_null(constants, q)
     rows = _read_rows(backend, names, R)
     count, null = rows.shape[0], _read_numbers(backend, q, "q")
     if tuple(null.shape) not in ((), (count,)):
@@ -70,6 +72,11 @@ def read_restrictions(
         words = written(names, _read_rows(NUMPY, names, R), values)
     null = null if constants is None else null + _read_numbers(backend, constants, "R")
     return model.shifted(rows), xp.reshape(null, (-1, 1)), words
+
+
+def _check_one_null(constants: Any, q: Any) -> None:
+    if constants.any() and not (isinstance(q, (int, float)) and q == 0):
+        raise ValueError("The hypothesis has a constant of its own. Leave q out, or take that constant out.")
 
 
 def _holds_text(value: Any) -> bool:

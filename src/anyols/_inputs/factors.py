@@ -97,7 +97,7 @@ def row_effects(backend: Backend, effects: Array, places: Sequence[Native]) -> A
 
 
 def _own_name(column: Any) -> str:
-    return "" if (name := getattr(column, "name", None)) is None else str(name)
+    return str(column.name) if hasattr(type(column), "name") and column.name is not None else ""
 
 
 def _coded(labels: Any, subject: str, n: int) -> tuple[Native, Native]:

@@ -92,9 +92,9 @@ def _as_objects(labels: NDArray[Any]) -> list[Any]:
     return list(labels.tolist())
 
 
-def _is_known(label: Any) -> bool:
+def is_known(label: Any) -> bool:
     if isinstance(label, tuple):
-        return all(map(_is_known, label))
+        return all(map(is_known, label))
     # NaN and NaT differ from themselves, and pandas' NA does not say.
     return label is not None and isinstance(same := label == label, (bool, np.bool_)) and bool(same)
 
@@ -102,7 +102,7 @@ def _is_known(label: Any) -> bool:
 def _number_objects(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     items = labels.tolist()
     places = dict.fromkeys(items, -1)
-    known = list(filter(_is_known, places))
+    known = list(filter(is_known, places))
     try:
         known.sort()
     except TypeError:

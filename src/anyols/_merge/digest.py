@@ -178,7 +178,9 @@ def stacked(backend: Backend, batch: Shape, digests: Sequence[Digest]) -> Digest
     shares = sizes / xp.where(total > 0, total, 1.0)
 
     def about_mean(pairs: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-        mean = shares @ backend.concat([shift for _, shift in pairs], axis=-2)
+        shifts = backend.concat([shift for _, shift in pairs], axis=-2)
+        mean = shares @ shifts
+        mean = mean + shares @ (shifts - mean)  # so corrected, that of a constant is exact
         return backend.concat([a + (shift - mean) for a, shift in pairs], axis=-2), mean
 
     return Digest(

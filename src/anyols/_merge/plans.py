@@ -14,7 +14,8 @@ from anyols._backend import NUMPY, Array, Backend, Native
 from anyols._data.gather import at_positions, gathered
 from anyols._data.moments import Moments
 from anyols._data.source import Dense
-from anyols._merge.ranges import Decay, aged, faded
+from anyols._merge.ranges import aged, faded
+from anyols._merge.steady import Decay
 
 
 class Windows(NamedTuple):

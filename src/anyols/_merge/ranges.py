@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from anyols._backend import NUMPY, Array, Backend, Native
 from anyols._data.records import Some, joined
 from anyols._data.source import Dense
 from anyols._merge.digest import Digest, condensed, copied, shrunk, stacked
+from anyols._merge.steady import Decay, Steady
 
 Take = Callable[
     [Array, Array], Array
 ]  # from (..., rows, c) and an index (ranges, length), to (..., length, c)
-
-
-class Decay(NamedTuple):
-    times: Native  # (n,), on the host
-    halflife: float
-
-    def halvings(self, rows: Native, now: Native) -> Native:
-        return (self.times[now] - self.times[rows]) / self.halflife
 
 
 def faded(source: Dense, halvings: Native) -> Dense:
@@ -39,6 +32,7 @@ class Ranges:
     def __init__(self, source: Dense, leaf: int, longest: int, decay: Decay | None) -> None:
         """There is no tree if the `longest` range is shorter than a `leaf`."""
         self.source, self.decay, self.leaf = source, decay, leaf if leaf <= longest else source.n + 1
+        self.steady = decay and Steady.of(source, decay)
         levels: list[Digest] = []
         while (size := self.leaf << len(levels)) <= longest:
             levels.append(self._parents(levels[-1], size) if levels else self._leaves())
@@ -58,6 +52,27 @@ class Ranges:
 
         It has at `least` so many rows.
         """
+        if self.steady is None:
+            return self._whole(take, batch, starts, stops, least)
+        backend, xp, now = self.source.backend, self.source.backend.xp, stops - 1
+        cuts: Native = NUMPY.xp.sort(NUMPY.xp.maximum(self.steady.cuts[now], starts[:, None]), axis=1)
+        since, values = (take(a, backend.from_host(now[:, None])) for a in self.steady[:2])
+        parts: list[Digest] = []
+        flags = []
+        for high, low in itertools.pairwise([stops, *cuts.T[::-1], starts]):
+            if parts and not (low < high).any():
+                continue
+            part = self._aged(self._whole(take, batch, low, high, least), NUMPY.clip(high - 1, 0), now)
+            exact = (since <= backend.from_host(low)[:, None, None]) & bool(self.source.lead)
+            parts.append(
+                part.replace(X=xp.where(exact, 0.0, part.X), x_shift=xp.where(exact, values, part.x_shift))
+            )
+            flags.append(exact)
+        whole = stacked(backend, batch, parts)
+        shift = xp.where(flags[0], values, whole.x_shift)  # so that the rows yet to come are zeros too
+        return whole.replace(X=whole.X + (whole.x_shift - shift), x_shift=shift)
+
+    def _whole(self, take: Take, batch: tuple[int, ...], starts: Native, stops: Native, least: int) -> Digest:
         backend, xp, leaf = self.source.backend, NUMPY.xp, self.leaf
         low, high = -(-starts // leaf), stops // leaf
         left = xp.minimum(low * leaf, stops) - starts

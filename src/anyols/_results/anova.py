@@ -22,7 +22,8 @@ def of_summary(summary: Any) -> Any:
             tests = zip(*(_of_term(summary, model, term, terms) for term in terms), strict=True)
             root, count = (backend.concat(xp.broadcast_arrays(*parts), axis=-2) for parts in tests)
         else:  # each column is a term, and its F is t²
-            root = model.ratio(model.estimates(), model.of_parameters())[..., layout.lead :, :]
+            root = model.ratio(model.estimates(), model.of_parameters())
+            root = masked(backend, root, ~model.is_rounding())[..., layout.lead :, :]
             count = backend.widened(model.found.estimable)
         count = xp.broadcast_to(count, root.shape)
         columns = {"df": count, "f": root * root, "pvalue": tail(backend, root, count, model.df)}
@@ -39,7 +40,8 @@ def _of_term(summary: Any, model: Variances, term: Term, terms: list[Term]) -> t
     above = [place for other in terms if term.factors < other.factors for place in other.places]
     (root, known, doubtful), count = type_two(model, list(term.places), above, summary._layout.dtype(backend))
     summary._warn(doubtful, f"the term {term.name}")
-    return masked(backend, root, known), count
+    rounding = model.is_rounding()[..., term.places.start : term.places.stop, :]
+    return masked(backend, root, known & ~backend.xp.any(rounding, axis=-2, keepdims=True)), count
 
 
 def _index(pandas: Any, summary: Any, names: list[str]) -> Any:

@@ -28,6 +28,8 @@ CLEAR_SHARE = 1e-4  # a column with less of a dependence, or so much smaller tha
 MAX_ITERATIONS = 10_000  # conjugate gradients gain a digit in about κ of them
 STEP_ROUNDING = 1e-13  # what many of them can leave in the gradient, relative to their length
 LEVELS_LIFT = 1e-12  # a combination of absorbed levels with less of their weight may be a null direction
+UNEVEN_LINKS = 1e5  # weights in this ratio could leave some sets of levels linked only by faint rows
+STALE = 24  # half-lives; rows so old keep only 12 digits in a digest that they share with new ones
 UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
 
 
@@ -150,6 +152,11 @@ def storage_noise(source: Source, x_shift: Array, weight: Array, norms: Array) -
     level = x_shift if offset is None else x_shift + offset
     scale = backend.light(weight)[0] ** 0.5 * (2 * eps)
     return noise + abs(level if rounded is True else level * rounded) * scale
+
+
+def column_noise(eps: float, shifts: Array, weight: Array, norms: Array, m: int) -> Array:
+    """The same once the rows are gone, taking every column to have been rounded."""
+    return (2 * eps * (1 + math.sqrt(m)) + TEXT_ROUNDING) * norms + 2 * eps * abs(shifts) * weight**0.5
 
 
 def arithmetic_noise(source: Source, norms: Array) -> Array:

@@ -73,10 +73,11 @@ def lifted_cholesky(
 ) -> Factor:
     """The same for a G that may have columns of zeros, each of which then keeps an axis to itself.
 
+    So does one whose squares vanish in any units, because it varies only in rows of next to no weight.
     The diagonal is raised by the share `lift`.
     """
     xp, squares = backend.xp, backend.diagonal(G)
-    empty = backend.widened(squares == 0)
+    empty = backend.widened(squares < bounds.underflow(backend, 1, backend.wide))
     factor = cholesky(backend, G + backend.eye(G.shape[-1]) * (lift * squares + empty), dtype, basis, 0, lift)
     if basis is not None:
         empty = empty @ xp.abs(basis.R)

@@ -79,4 +79,7 @@ def errors_name(source: Source) -> Iterator[None]:
         raise
     except Exception as error:
         reason = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
-        raise ValueError(f"The term {source.label} cannot be evaluated: {reason}") from error
+        fix = ". For a power, write ** in place of ^." * (
+            isinstance(error, TypeError) and " ^ " in source.label
+        )
+        raise ValueError(f"The term {source.label} cannot be evaluated: {reason}{fix}") from error
