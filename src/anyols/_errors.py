@@ -9,6 +9,11 @@ from contextlib import contextmanager
 class RankWarning(UserWarning):
     """Some columns of X depend on others, so the data cannot identify their slopes.
 
+    That includes having more columns than rows. Many sets of slopes then fit equally well, and `coef` is the
+    one of least Euclidean norm in X's own units, with the intercept outside the norm. `Fit.estimable` marks
+    the slopes that all of them share. A call gives at most one warning, however many regressions it fits,
+    and names up to ten of the columns. There is none with `ridge > 0`.
+
     Examples
     --------
     >>> import warnings

@@ -22,7 +22,7 @@ __all__ = ["RidgeHead", "all_merge", "to_linear"]
 
 
 class RidgeHead(torch.nn.Module):  # type: ignore[misc]
-    """Fits ridge regression on support rows and predicts query rows, with gradients through both.
+    """Fits a ridge regression on some rows and predicts others, with gradients through both.
 
     Parameters
     ----------
@@ -62,16 +62,17 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
         return self.log_ridge.to(torch.promote_types(self.log_ridge.dtype, torch.float32)).exp()
 
     def forward(self, X: Any, y: Any, X_query: Any, weights: Any = None) -> Any:
-        """Fit y on X, and predict X_query. Leading axes are separate episodes.
+        """Fit y on X, and predict X_query. Leading axes are a batch of separate regressions.
 
-        Like any module, it passes bad values on: an episode with NaN or infinity gives NaN, and so do its
+        Like any module, it passes bad values on: a regression with NaN or infinity gives NaN, and so do its
         gradients.
 
         Parameters
         ----------
         X, y, weights
-            The support rows, as in `anyols.fit`. A mask as `weights` leaves out padding.
+            The rows to fit, as in `anyols.fit`. A mask as `weights` leaves out padding.
         X_query : tensor, (..., rows, p)
+            The rows to predict.
 
         Returns
         -------
@@ -138,7 +139,7 @@ def to_linear(fit: anyols.Fit) -> Any:
     Parameters
     ----------
     fit : Fit
-        One without a batch.
+        One without a batch or absorbed effects.
 
     Returns
     -------
@@ -148,7 +149,7 @@ def to_linear(fit: anyols.Fit) -> Any:
     Raises
     ------
     ValueError
-        If the fit is a batch.
+        If the fit is a batch, or has absorbed effects.
 
     Examples
     --------
@@ -176,14 +177,15 @@ def all_merge(acc: anyols.Accumulator, process_group: Any = None) -> anyols.Accu
     Parameters
     ----------
     acc : Accumulator
-        This rank's. It stays as it is.
+        This rank's. It stays as it is, so it can take more rows and be merged again.
     process_group : ProcessGroup, optional
         The default group if none is given.
 
     Returns
     -------
     Accumulator
-        A new one with every rank's rows, and the same bits on each.
+        A new one with every rank's rows, and the same bits on each. Merging it again would count rows twice.
+        It is in the library and on the device of `acc`; a rank without rows gets tensors.
 
     Raises
     ------

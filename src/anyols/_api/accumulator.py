@@ -35,6 +35,9 @@ class Accumulator:
     Its memory does not grow with the rows. The state lives in the library and on the device of the first
     chunk. Several threads may update one accumulator; they take turns.
 
+    If any chunk is float64, so are the results, as they would be for one array. Rows that came as float32
+    count to float32's accuracy.
+
     Parameters
     ----------
     intercept : bool
@@ -86,7 +89,9 @@ class Accumulator:
         counts: Any = None,
         missing: Literal["raise", "drop"] = "raise",
     ) -> Self:
-        """Add a chunk of rows, of any length. No gradient is kept.
+        """Add a chunk of rows, of any length, even 0.
+
+        No gradient is kept, and it does not run under `vmap` or a compiler.
 
         Parameters
         ----------
@@ -101,7 +106,8 @@ class Accumulator:
         Raises
         ------
         ValueError
-            For a bad value, or other columns or targets than before. The accumulator stays as it was.
+            For a bad value, other columns or targets than before, or leading axes other than `batch_shape`.
+            The accumulator stays as it was.
 
         Examples
         --------

@@ -48,32 +48,37 @@ def fit(
     Parameters
     ----------
     X : array or dataframe, (..., n, p), or (n,) for one column
-        One row for each observation. Leading axes are a batch of separate regressions, and broadcast with
-        those of y, weights and counts. One matrix may be sparse; beyond 5,000 columns it is then solved by
-        iteration, and has no rank or summary.
+        One row for each observation. Any leading axes are a batch: each position along them is a separate
+        regression. They broadcast with those of y, weights and counts; the axis of rows never does.
+        A single matrix may be sparse; beyond 5,000 columns it then has no rank or summary.
     y : array or dataframe, (..., n) or (..., n, k)
-        One target, or k targets if it has as many axes as X.
+        What to predict. It is one target (response) if it has one axis, or one fewer than X. It is k targets,
+        each fitted on the same X, if it has as many axes as X.
     intercept : bool
         Whether to fit a constant term.
     weights : array, (..., n), optional
-        Precision weights, as in R's `lm`. Booleans are a mask. A row of weight 0 may hold anything.
+        Precision weights, as in R's `lm`. Booleans are a mask. A row of weight 0 is removed before any
+        check, so it may hold anything.
     counts : array, (..., n), optional
-        How many times each row occurs.
+        Whole numbers. The results are those of the data with each row repeated so often. A count of 0 removes
+        the row, like a weight of 0.
     absorb : array, (n,), or a list, dataframe or dict of them, optional
         Fixed effects: for each factor, a label of any type for each row. The slopes are those of the fit with
         a dummy for every level, but no dummy is built. See `Fit.effects`.
     ridge : float or array, (...) or (..., k)
-        Adds `ridge * sum(coef**2)` to the sum of squares. The intercept has no penalty. With one more axis
-        than the batch, each target has its own.
+        Adds `ridge * sum(coef**2)` to the sum of squares. The intercept has no penalty. An array must
+        broadcast to the batch's shape without enlarging it. With one more axis than the batch, it gives each
+        target its own penalty.
     nonnegative : bool
         Whether to hold the slopes to at least 0. The intercept is free, and there is no `summary()`.
     cov : {"classical", "HC0", "HC1", "HC2", "HC3", "known"}, Cluster or HAC
         The covariance behind the standard errors of `Fit.summary`. With "known", the weights are 1/σ².
     missing : {"raise", "drop"}
-        Whether NaN is an error, or each regression and target leaves out its own incomplete rows.
+        With "raise", a NaN, None or masked entry is an error. With "drop", each regression and each target
+        leaves out its own incomplete rows. Infinity is an error under both.
     compute_on : {None, "auto", "cuda", "cuda:1", ...}
-        Sends host data through a GPU; "auto" does so if there is one and the work outweighs the transfer.
-        The results come back like X.
+        Sends data from main memory through a GPU; "auto" does so if there is one and the work outweighs the
+        transfer. The results come back like X.
     progress : bool
         Whether to show a bar over the rows.
 
@@ -81,14 +86,18 @@ def fit(
     -------
     Fit
         With `coef`, `intercept`, `r2`, `predict(X)`, `summary()` and more, in X's library and on its device.
+        In a batch, a regression with no rows left gives NaN.
 
     Raises
     ------
     ValueError
-        For a missing or infinite value, a bad shape, or a problem too large for memory. The message names
-        the place and the fix.
+        For a missing or infinite value, a bad shape, arrays on two devices, or a single regression with no
+        rows left. The message names the argument, the sizes or the place, and the fix. If the p × p matrices
+        of the solve cannot fit in the device's memory, the error is also a `MemoryError`. It then comes
+        before any work, and gives the size needed.
     TypeError
-        For text, dates or complex numbers. `anyols.formula.fit` encodes the first two.
+        For text, dates or complex numbers; `anyols.formula.fit` encodes the first two. Also for a sparse
+        array other than X, and for an argument that has derivatives but is not of X's library.
 
     Warns
     -----
@@ -96,6 +105,25 @@ def fit(
         If columns are dependent and there is no ridge. `coef` then has the least norm.
     RuntimeWarning
         If X is so ill-conditioned that the solve cannot vouch for its accuracy.
+
+    Notes
+    -----
+    **Libraries and devices.** Lists, NumPy arrays and other data in main memory move to X's device. An
+    xarray `DataArray` is read as its array. Inputs are never written to. As with NumPy's own reductions, a
+    NumPy result without axes is a NumPy scalar.
+
+    **Types.** Results have the wider floating type of X and y, and at least float32. Integer or boolean X
+    counts as float64, where the device has it. A y that is a list, or holds integers, takes X's type. If
+    there is an intercept, long integers such as nanosecond timestamps are centred before they are rounded.
+    Counts may add up to 2⁶².
+
+    **Devices without 64-bit types.** Floats are rounded to float32 as they move there. Integers that the
+    device cannot hold are fitted on the CPU instead; under a transform such as `vmap` that is an error,
+    unless rounding them is harmless. Where integers have 32 bits, a larger `nobs` is a float32, and under
+    `jax.jit` such a fit is NaN.
+
+    **Compilers.** Under `torch.compile`, `vmap` and `jax.jit`, values cannot raise or warn. A regression with
+    a bad value gives NaN instead.
 
     Examples
     --------

@@ -50,18 +50,24 @@ def fit_groups(
 
     Parameters
     ----------
-    X, y, intercept, weights, counts, nonnegative, cov, missing, compute_on, progress
-        As in `anyols.fit`.
-    groups : array, (n,), dataframe, or list of columns
-        A label of any type for each row, in any order. Several columns mean their combination. A label with
-        a null in any part follows `missing`.
+    X, y, intercept, weights, counts, nonnegative, missing, compute_on, progress
+        As in `anyols.fit`, but X must be dense.
+    groups : array, (n,), dataframe, list of columns, or list of tuples
+        A label of any type for each row, in any order. A batch shares them. Several columns mean their
+        combination, and the labels are then tuples. A label with a null in any part counts as a missing
+        value.
     ridge : float or array, (..., groups)
-        The penalty, or one for each group.
+        The penalty, or one for each group in the order of `Fit.groups`.
+    cov : str, Cluster or HAC
+        As in `anyols.fit`, within each group. `Cluster` takes labels for all n rows, and a group with only
+        one cluster has NaN standard errors. `HAC` counts lags among a group's own rows, in their order in X.
 
     Returns
     -------
     Fit
         The groups are a last batch axis, in the order of `Fit.groups`, so `coef` is (..., groups, p, [k]).
+        A group with too few rows for its columns gets the slopes of least norm. One with no usable rows is
+        NaN, with `nobs` 0.
 
     Raises
     ------

@@ -25,9 +25,9 @@ class Influence(NamedTuple):
     studentized : array, shaped like y
         The residual over its standard error, with σ estimated without the row, as R's `rstudent`.
     cooks_distance : array, shaped like y
-        How far the fitted values move without the row.
+        How far the fitted values move without the row, as R's `cooks.distance`.
     loo_residuals : array, shaped like y
-        y less its prediction from the other rows.
+        y less its prediction from the other rows: the residual over 1 − leverage.
 
     Examples
     --------
@@ -57,7 +57,7 @@ def influence(
     Parameters
     ----------
     fit : Fit
-        One without ridge, groups or windows.
+        One without ridge, non-negative slopes, groups, windows or absorbed effects.
     X, y, weights, counts, missing
         Those that the fit was given. A formula's fit needs no y.
 
@@ -70,7 +70,7 @@ def influence(
     Raises
     ------
     ValueError
-        If these are not the rows that were fitted, or the fit has a ridge, groups or windows.
+        If these are not the rows that were fitted, or the fit is of another kind.
 
     Examples
     --------

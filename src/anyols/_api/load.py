@@ -23,9 +23,10 @@ def load(path: str | os.PathLike[str] | IO[bytes], like: Any = None) -> Any:
     Parameters
     ----------
     path : str, path or file
-        The file's path, or the file open for reading bytes.
+        The file's path, or a seekable file that is open for reading bytes.
     like : array, optional
-        The result takes this array's library and device. The default is NumPy.
+        The result takes this array's library and device, as in ``like=torch.empty(0, device="cuda")``. Its
+        dtype is ignored. The default is NumPy, whatever wrote the file.
 
     Returns
     -------

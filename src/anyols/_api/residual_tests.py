@@ -72,7 +72,8 @@ def residual_tests(
     Parameters
     ----------
     fit : Fit
-        One without ridge, groups, windows or absorbed effects. Its `cov` makes no difference.
+        One without ridge, non-negative slopes, groups, windows or absorbed effects. Its `cov` makes no
+        difference.
     X, y, weights, counts, missing
         Those that the fit was given. A formula's fit needs no y. With weights, the tests are of the residuals
         times √weight.
@@ -85,8 +86,7 @@ def residual_tests(
     Raises
     ------
     ValueError
-        If these are not the rows that were fitted, or the fit has a ridge, groups, windows or absorbed
-        effects.
+        If these are not the rows that were fitted, or the fit is of another kind.
 
     Examples
     --------

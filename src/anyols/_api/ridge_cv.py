@@ -33,7 +33,7 @@ class RidgeCV(NamedTuple):
         The penalty.
     loo_mse : array, (..., penalties), or (..., penalties, k) with `per_target`
         Each penalty's leave-one-out mean squared error. It is weighted, and unless `per_target`, averaged
-        over the targets.
+        over the targets. It is NaN for a penalty of 0 if a row has leverage 1.
 
     Examples
     --------

@@ -46,20 +46,25 @@ def fit_rolling(
     Parameters
     ----------
     X, y, intercept, weights, missing
-        As in `anyols.fit`. A row that is left out keeps its position.
+        As in `anyols.fit`, but X must be dense. A row that is left out keeps its position in the windows.
+        One that is dropped for a null label or time is in no window, and its own fit is NaN.
     window : int or duration, optional
-        The number of positions; with `times`, a duration. The default is all rows so far.
+        The number of rows, at least 1; with `times`, a duration. The default is all rows so far.
     groups : array, (n,), dataframe, or list of columns, optional
-        A label for each row. A window then holds only rows with the label of its last, and counts positions
-        among those. Groups may be interleaved.
+        A label for each row. Window i then holds only rows with the same label as row i, and `window` counts
+        only those. Groups may be interleaved.
     times : array, (n,), optional
-        Dates or numbers, which never go back within a group. Window i then holds the rows up to i in
-        (times[i] − window, times[i]]. A duration is text such as "90D", a timedelta, or for numbers a number.
+        Dates or numbers, which never go back within a group. As in pandas, window i then holds the rows up to
+        i with a time in (times[i] − window, times[i]]. A duration is text such as "90D" or a timedelta; if
+        the times are numbers, it is a number.
     halflife : float or duration, optional
-        A row's weight halves with each such distance from the window's last row: in positions, or in time.
+        A row's weight halves with each such distance from the window's last row, on top of any `weights`.
+        The distance is in rows, or with `times` in time. After 1,075 half-lives the weight is 0 in float64,
+        and the row no longer counts in `nobs`.
     min_rows : int, optional
-        Windows with fewer usable rows give NaN. The default is one more than the parameters. Without
-        `times`, the default also gives NaN until a group's first window is complete.
+        Windows with fewer usable rows give NaN, with `nobs` 0. The default is one more than the number of
+        parameters, counting the intercept. Without `times`, the shorter windows at the start of each series
+        are NaN too, unless you give `min_rows`.
     ridge : float or array, (..., n)
         The penalty, or one for each window.
 
@@ -71,7 +76,7 @@ def fit_rolling(
     Raises
     ------
     ValueError
-        As in `anyols.fit`, if `window` is shorter than `min_rows`, or if `times` go back.
+        As in `anyols.fit`, if `window` is shorter than `min_rows` or its default, or if `times` go back.
 
     Examples
     --------

@@ -22,7 +22,9 @@ class Cluster:
     Parameters
     ----------
     groups, *more : array, (..., n)
-        A label of any type for each row. Several arguments give multiway clustering.
+        A label of any type for each row, in any order; with a formula, also a column's name. Leading axes are
+        the fit's batch, and a null label counts as a missing value. Several arguments give multiway
+        clustering, which allows for correlation among rows that share a label in any of them.
 
     Examples
     --------
@@ -47,7 +49,8 @@ class HAC:
     Parameters
     ----------
     lags : int
-        How many rows apart errors may be correlated. The rows are taken as equally spaced in time.
+        How many rows apart errors may be correlated. The rows are taken as equally spaced in time, so a row
+        that is left out leaves a gap. The fit cannot have `counts`.
 
     Raises
     ------

@@ -64,9 +64,13 @@ class Effects(NamedTuple):
 class Fit(storage.Held):
     """A fitted regression, or a batch of them. `anyols.fit` returns it.
 
-    It is immutable, can be pickled, and holds none of the rows. Its results are arrays of X's library, on
-    X's device. In their shapes, `...` is the batch, p the number of columns, and `[k]` the target axis, which
+    It is immutable and holds none of the rows. It can be pickled, and passed into and out of PyTorch's and
+    JAX's transforms, as a pytree. Its results are arrays of X's library, on X's device. In their shapes,
+    `...` is the batch of separate regressions, p the number of columns, and `[k]` the axis of targets, which
     is present if y had one.
+
+    `rank`, `estimable` and `condition_number` describe the data, whatever the ridge: a ridge fit has one
+    minimum whatever they say. For float32 data it may work them out only when you ask.
 
     Examples
     --------
@@ -104,7 +108,7 @@ class Fit(storage.Held):
 
     @property
     def r2(self) -> Native:
-        """R², (..., [k]). Uncentred without an intercept, as in R; NaN if y does not vary."""
+        """R², (..., [k]). Uncentred without an intercept, as in R. NaN if its denominator is 0."""
         return self._floats(self._solution.whole_r2)
 
     @property
@@ -148,19 +152,19 @@ class Fit(storage.Held):
 
     @property
     def condition_number(self) -> Native:
-        """That of the centred, scaled columns, (..., [k]). Infinite if they are dependent."""
+        """The condition number of the centred, scaled columns, (..., [k]). Infinite if they are dependent."""
         found, backend = self._with_rank("condition_number"), self._backend
         with backend.guard():
             return self._floats(condition_number(backend, found))
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """The names of X's columns."""
+        """The names of X's columns: a dataframe's or a formula's, or else x0, x1 and so on."""
         return self._layout.names(self._solution.p)
 
     @property
     def groups(self) -> Native:
-        """The sorted labels of a grouped fit, one for each member. None for other fits."""
+        """The sorted labels of a grouped fit, in the order of its results. None for other fits."""
         labels = self._layout.members.labels if self._layout.members else None
         return None if labels is None else backend_of(labels).copy(labels, labels.dtype)
 
@@ -173,9 +177,12 @@ class Fit(storage.Held):
         Parameters
         ----------
         X : array or dataframe, (..., n, p), or (n,) if p = 1
-            A dataframe's columns are matched by name.
+            A dataframe's columns are matched by name. Leading axes broadcast with the fit's batch. A NumPy
+            fit follows an X of another library to its device.
         member : label, index or array of them, optional
-            For grouped and rolling fits: each row's group label or window index, or one for all rows.
+            Which regression of a grouped or rolling fit to use: one value for all rows, or one for each row.
+            Such fits require it, and the result has no axis of groups or windows. For groups it is a label
+            in `groups`, not a position. For n windows it is an index from −n to n − 1, so −1 is the latest.
         absorb : array, (n,), or a list, dataframe or dict of them, optional
             If the fit absorbed effects, the new rows' labels. A formula finds them in X.
 
@@ -253,7 +260,7 @@ class Fit(storage.Held):
         Raises
         ------
         ValueError
-            For a bad value or shape, or if the fit is grouped or rolling.
+            For a bad value or shape, or if the fit is grouped or rolling. For those, use `residuals`.
 
         Examples
         --------
@@ -278,7 +285,7 @@ class Fit(storage.Held):
         Raises
         ------
         ValueError
-            If the fit has a ridge.
+            If the fit has a ridge or non-negative slopes, or a sparse X of over 5,000 columns.
 
         Warns
         -----
@@ -306,9 +313,10 @@ class Fit(storage.Held):
         Raises
         ------
         TypeError
-            For a formula's fit, or labels that only a pickle can hold.
+            For a formula's fit, or for labels that only a pickle can hold: tuples, mixed types and other
+            Python objects. Labels that are all numbers, all strings or all dates can be saved.
         OSError
-            If the path is not that of a regular file in a folder that exists.
+            If the folder does not exist, or the path is not that of a regular file, as with a pipe.
 
         Examples
         --------

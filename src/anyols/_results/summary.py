@@ -35,6 +35,9 @@ class Summary(Held):
     `summary[name]` is the `Contrast` of one parameter. `summary[i]` or `summary[i, j]` is the summary of one
     regression or target, and `sel` finds those by label.
 
+    Estimates, standard errors, t, F and the likelihood have gradients. P-values and the t quantiles in
+    intervals come from SciPy, on the CPU, and have none.
+
     Examples
     --------
     >>> summary = anyols.fit([0, 1, 2, 3], [1, 3, 5, 8]).summary()
@@ -46,7 +49,7 @@ class Summary(Held):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The parameters' names."""
+        """The parameters' names: "Intercept", if there is one, and then `Fit.feature_names`."""
         return ("Intercept",) * self._layout.lead + self._layout.names(self._solution.p)
 
     @property
@@ -80,7 +83,7 @@ class Summary(Held):
 
     @property
     def cov(self) -> Native:
-        """The parameters' covariance, (..., [k], m, m)."""
+        """The covariance of `estimate`, (..., [k], m, m). The classical one is built when you ask for it."""
         with self._open() as model:
             matrix, layout = model.matrix(), self._layout
             if layout.packing:
@@ -95,16 +98,17 @@ class Summary(Held):
 
     @property
     def df(self) -> Native:
-        """The residual degrees of freedom; with clusters, their smallest number less 1, (..., [k]).
+        """The degrees of freedom of the t tests, (..., [k]).
 
-        With `cov="known"` they are infinite.
+        They are `Fit.df_resid`. With clusters, they are the number of clusters among the rows used, less 1;
+        with several ways of clustering, the smallest such number. With `cov="known"` they are infinite.
         """
         with self._open() as model:
             return self._floats(model.df) if model.cov.knows_scale else self._integers(model.df)
 
     @property
     def sigma(self) -> Native:
-        """The residual standard deviation, (..., [k])."""
+        """The residual standard deviation, as in R's `summary.lm`, (..., [k])."""
         with self._open() as model:
             return self._floats(model.residual_sd, model.df_resid > 0)
 
@@ -127,7 +131,7 @@ class Summary(Held):
 
     @property
     def f(self) -> Native:
-        """Wald's F for all the slopes, with the chosen covariance, (..., [k])."""
+        """Wald's F test that all the slopes are 0, under the fit's covariance, (..., [k])."""
         with self._open() as model:
             root, known, _ = overall(model)
             return self._floats(root * root, known)
@@ -139,7 +143,7 @@ class Summary(Held):
 
     @property
     def loglik(self) -> Native:
-        """The Gaussian log-likelihood, (..., [k])."""
+        """The Gaussian log-likelihood, as R's `logLik`, (..., [k])."""
         with self._open() as model:
             return self._floats(model.log_likelihood())
 
@@ -158,7 +162,7 @@ class Summary(Held):
 
     @property
     def vif(self) -> Native:
-        """The variance inflation factors, (..., p, [k]). They are uncentred without an intercept."""
+        """The variance inflation factors, whatever the `cov`, (..., p, [k]). Uncentred with no intercept."""
         with self._open() as model:
             slopes = (..., slice(model.lead, None), slice(model.lead, None))
             own, plain = (directions(model.backend, a[slopes])[1] for a in (model.W, model.factor().mT))
