@@ -56,7 +56,7 @@ class RidgeHead(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def ridge(self) -> Any:
-        """The penalty now: a tensor if it is learned, else a number."""
+        """The present penalty. It is a tensor if it is learned, and otherwise a number."""
         if self.log_ridge is None:
             return self._fixed_ridge
         return self.log_ridge.to(torch.promote_types(self.log_ridge.dtype, torch.float32)).exp()

@@ -66,11 +66,11 @@ class Fit(storage.Held):
 
     It is immutable and holds none of the rows. It can be pickled, and passed into and out of PyTorch's and
     JAX's transforms, as a pytree. Its results are arrays of X's library, on X's device. In their shapes,
-    `...` is the batch of separate regressions, p the number of columns, and `[k]` the axis of targets, which
-    is present if y had one.
+    ``...`` is the batch of separate regressions, p the number of columns, and `[k]` the axis of targets,
+    which is present if y had one.
 
-    `rank`, `estimable` and `condition_number` describe the data, whatever the ridge: a ridge fit has one
-    minimum whatever they say. For float32 data it may work them out only when you ask.
+    `rank`, `estimable` and `condition_number` describe the data, whatever the ridge. A ridge fit has a unique
+    solution even where they show dependent columns. For float32 data, it may compute them only when you ask.
 
     Examples
     --------
@@ -113,7 +113,7 @@ class Fit(storage.Held):
 
     @property
     def r2_within(self) -> Native:
-        """The share that X explains of what absorbed effects leave of y, (..., [k]). Without any, `r2`."""
+        """R² after absorbed effects are removed from X and y, (..., [k]). Without any, it is `r2`."""
         return self._floats(self._solution.r2)
 
     @property
@@ -159,7 +159,7 @@ class Fit(storage.Held):
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """The names of X's columns: a dataframe's or a formula's, or else x0, x1 and so on."""
+        """The names of X's columns. Without a dataframe or a formula, they are x0, x1 and so on."""
         return self._layout.names(self._solution.p)
 
     @property

@@ -31,7 +31,7 @@ class Summary(Held):
     """Standard errors, tests and intervals. `Fit.summary` returns it, and it prints as a regression table.
 
     The m parameters are the intercept, if any, then the slopes. Those that are not estimable have NaN for
-    everything but `estimate`. In the shapes, `...` is the batch and `[k]` the target axis, if y had one.
+    everything but `estimate`. In the shapes, ``...`` is the batch and `[k]` the target axis, if y had one.
     `summary[name]` is the `Contrast` of one parameter. `summary[i]` or `summary[i, j]` is the summary of one
     regression or target, and `sel` finds those by label.
 
@@ -49,7 +49,7 @@ class Summary(Held):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The parameters' names: "Intercept", if there is one, and then `Fit.feature_names`."""
+        """The parameters' names, which are "Intercept", if there is one, and then `Fit.feature_names`."""
         return ("Intercept",) * self._layout.lead + self._layout.names(self._solution.p)
 
     @property
