@@ -15,6 +15,7 @@ nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).resolve().parent
 TORCH, JAX = "torch==2.13.0", "jax==0.10.2"
+SPHINX = "sphinx==9.0.4", "myst-parser==5.2.1", "furo==2025.12.19"
 # pip compiles nothing, so Python must be free to cache the few modules that it imports.
 CACHED = {"PYTHONDONTWRITEBYTECODE": None}
 LEAN = CACHED | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the test workers share the cores
@@ -128,6 +129,15 @@ def docs(session):
     with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
         for script in sorted((ROOT / "examples").glob("*.py")):
             python(script, env=DOCS)
+
+
+@nox.session(python=False)
+def site(session):
+    """Build the manual in build/site, and fail on a broken link or anchor."""
+    python = shared(session, "plain", "-e", ".[formula,plot,sklearn]", *SPHINX)
+    output = ROOT / "build" / "site"
+    shutil.rmtree(output, ignore_errors=True)  # so that every link is checked again
+    python("-m", "sphinx", "--fail-on-warning", "--quiet", "--conf-dir", "docs", ".", output)
 
 
 @nox.session(reuse_venv=False)
