@@ -21,6 +21,7 @@ DOCS = Path(__file__).resolve().parent
 MODULES = ["anyols", "anyols.formula", "anyols.plot", "anyols.sklearn", "anyols.torch"]
 # A link from a public name to the file that defines it, as in [`anyols.fit`](../src/anyols/_api/fit.py).
 NAME_LINK = re.compile(r"\[`(anyols\.[\w.]+)`\]\(([./]*src/[\w/]+\.py)\)")
+FILE_LINK = re.compile(r"\[([^]]+)\]\(([\w./-]+\.(?:md|py))\)")
 
 project, release = "anyols", anyols.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -110,7 +111,13 @@ def adapt(app, docname, source):
             logging.getLogger(__name__).warning(f"{link[2]} does not define {link[1]}", location=docname)
         return f"[`{link[1]}`](/docs/api/{page_of(link[1])}.rst)"
 
-    source[0] = NAME_LINK.sub(to_docstring, text)
+    def to_download(link):
+        """MyST takes every .md and .py file for a page, even one that is not part of the site."""
+        file = (Path(app.env.doc2path(docname)).parent / link[2]).resolve()
+        outside = file.is_file() and app.env.path2doc(file) not in app.env.found_docs
+        return f"[{link[1]}](path:{link[2]})" if outside else link[0]
+
+    source[0] = FILE_LINK.sub(to_download, NAME_LINK.sub(to_docstring, text))
 
 
 def copy_front_page(app, error):
