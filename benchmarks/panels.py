@@ -66,14 +66,16 @@ def absorbed(*factors, mobility=None, n=1_000_000, growth=False):
         known[:] = known or [exact_slopes(data, factors)]
         return np.abs(slopes / known[0] - 1).max()
 
-    peers = {name: theirs(demeaner) for name, demeaner in DEMEANERS.items()}
+    # Where few workers move, alternating projections do not converge.
+    peers = {name: theirs(demeaner) for name, demeaner in DEMEANERS.items() if not mobility or "LSMR" in name}
     return Work({OURS: lambda: ours(data)}, lambda: peers, error, memory=data.filter(like="x").to_numpy())
 
 
 def rolling(interleaved=False, n=1_000_000, count=2000, growth=False, **options):
-    """From a long table, with windows of 60 rows or days. The error is that of the last row's window."""
+    """From a long table, with windows of about 60 rows. The error is that of the last row's window."""
     (X, y), names = problem(n, 3), ["x0", "x1", "x2"]
     stock, day = np.divmod(np.arange(n), count)[::-1] if interleaved else np.divmod(np.arange(n), n // count)
+    day = day + 2 * (day // 5)  # no weekends: 84 days hold 60 rows, and other spans a varying number
     data = pl.DataFrame({**dict(zip(names, X.T, strict=True)), "y": y, "stock": stock, "day": day})
     own = np.flatnonzero(stock == stock[-1])
 
@@ -88,13 +90,14 @@ def rolling(interleaved=False, n=1_000_000, count=2000, growth=False, **options)
         if "halflife" in options:
             fit = method.rls(*names, half_life=options["halflife"], **shared)
         else:
-            fit = method.rolling_ols(*names, window_size=options["window"], **shared)
+            fit = method.rolling_ols(*names, window_size=60, **shared)
         return {OLS: lambda: list(data.select(fit.over("stock")).item(-1, 0).values())[:3]}
 
     if growth:
         return Work({OURS: ours}, peers)
     if "halflife" not in options:
-        return Work({OURS: ours}, peers, slope_error(X[own[-60:]], y[own[-60:]]))
+        own = own[day[own] > day[-1] - options["window"]] if "times" in options else own[-60:]
+        return Work({OURS: ours}, peers, slope_error(X[own], y[own]))
     root = 0.5 ** (np.arange(len(own))[::-1] / options["halflife"] / 2)
     right = np.linalg.lstsq(np.column_stack([X[own], np.ones(len(own))]) * root[:, None], y[own] * root)[0][
         :3
@@ -114,7 +117,7 @@ CASES = [
     Case("rolling in 2,000 groups, sorted", lambda: rolling(window=60), at_least(2, OLS)),
     Case("rolling in groups, interleaved", lambda: rolling(True, window=60), at_least(2, OLS)),
     Case("rolling in groups, partial windows", lambda: rolling(window=60, min_rows=10)),
-    Case("rolling in groups, by time", lambda: rolling(window=60, times=True)),
+    Case("rolling in groups, by time", lambda: rolling(window=83, times=True)),
     Case("rolling in groups, half-life", lambda: rolling(halflife=60)),
     Case("rolling one series, half-life", lambda: rolling(count=1, halflife=60)),
     Case("growth, rolling in groups", lambda: rolling(window=60, growth=True), at_most(12, TENTH)),

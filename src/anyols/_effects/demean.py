@@ -213,7 +213,11 @@ class _Demeaner:
             sums = [reduce(xp.add, (self._sums(part, j) for part in parts)) for j in levels.factors]
             step = backend.linear(solve, solve, backend.concat(sums, axis=0))
             for start, stop, j in zip(starts, starts[1:], levels.factors, strict=False):
-                values = values - backend.take_rows(step[start:stop, :], self.codes[j][:, 0])
+                effects = backend.take_rows(step[start:stop, :], self.codes[j][:, 0])
+                if values is before or backend.tracked:
+                    values = values - effects
+                else:
+                    values -= effects
             alpha, norms = alpha + step, self._norms(values)
             if levels.is_uneven:  # the faint rows must settle too
                 first, left, moved = map(self._plain_norms, (given, values, values - before))

@@ -55,11 +55,11 @@ def read_rolling(
         clock, length = positions, max(1, n) if window is None else _read_count(window, "window")
         _check_room(window, least, min_rows is None)
         starts = np.maximum(first, positions - (min(length, n) - 1))
-        if is_full := window is not None and min_rows is None:
+        if window is not None and min_rows is None:
             wanted &= positions - first >= min(length - 1, n)
-        even = min(length, max(1, n)) if is_full or not len(breaks) else None
+        even: int | None = min(length, max(1, n))
     else:
-        clock, even = as_clock(times if order is None else times[order], first, wanted, order), None
+        clock = as_clock(times if order is None else times[order], first, wanted, order)
         starts = (
             first if window is None else since(clock, first, read_duration(window, "window", times.dtype))
         )
@@ -67,7 +67,10 @@ def read_rolling(
     if halflife is not None:
         half = read_duration(halflife, "halflife", clock.dtype if times is None else times.dtype)
         starts = np.maximum(starts, since(clock, first, VANISHED * half))
-        decay, even = Decay(clock, float(half)), None
+        decay = Decay(clock, float(half))
+    if groups is not None or times is not None or decay:
+        even = int((positions - starts).max(initial=0)) + 1
+        even = even if np.array_equal(starts, np.maximum(first, positions - (even - 1))) else None
     members = Members(index=tuple(levels)) if levels else WINDOWS
     return Rolling(Windows(starts, wanted, even, decay, breaks), order, min(least, n + 1), members), source
 

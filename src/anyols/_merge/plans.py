@@ -1,6 +1,6 @@
 """Two ways to divide windows into cells, whose windows share a core of rows and differ only at the sides.
 
-`Strides` is for windows of one length. `Cells` is for any others, and for weights that decay.
+`Strides` is for windows of one length. `Cells` is for any others.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from anyols import _tuning
 from anyols._backend import NUMPY, Array, Backend, Native
-from anyols._data.gather import at_positions, gathered
+from anyols._data.gather import gathered
 from anyols._data.moments import Moments
 from anyols._data.source import Dense
 from anyols._merge.ranges import aged, faded
 from anyols._merge.steady import Decay
+from anyols._solve import bounds
 
 
 class Windows(NamedTuple):
@@ -23,7 +24,7 @@ class Windows(NamedTuple):
 
     starts: Native  # (n,), never falling
     wanted: Native  # (n,): whether each gets a fit
-    length: int | None = None  # if all that are wanted have one, or else start at row 0
+    length: int | None = None  # if all that are wanted have one, or else start with their group
     decay: Decay | None = None
     breaks: Native = ()  # the first rows of groups
 
@@ -44,26 +45,66 @@ class Sides(NamedTuple):
     finished: Callable[[Moments], Moments] = lambda sums: sums
     places: Native = None  # of the real windows among `ends`, if not the first ones
 
+    def decayed(self, decay: Decay | None, positions: Native, then: Native) -> Sides:
+        """All weights are as of the core's last row, `then`, until the sums are made."""
+        if decay is None:
+            return self
+        names = ["gram", "cross", "squares", "y_sums", "y_squares", "weight"]
+        return self._replace(
+            rows=faded(self.rows, decay.halvings(positions, then)),
+            finished=lambda sums: aged(self.rows.backend, sums, decay.halvings(then, self.ends), names),
+        )
+
+
+def plan_for(windows: Windows, m: int) -> Strides | Cells:
+    if windows.length is None:
+        return Cells(windows, m)
+    plan, decay = Strides(windows, windows.length, m), windows.decay
+    if (
+        decay
+        and decay.halvings(NUMPY.xp.maximum(plan.firsts - 1, plan.floors), plan.lasts).max() > bounds.CELL_AGE
+    ):
+        return Cells(windows, m)
+    return plan
+
 
 class Strides:
     """A window is a suffix of the s rows before the core, the core, and a prefix of the s rows after it."""
 
-    def __init__(self, n: int, window: int, m: int) -> None:
+    def __init__(self, windows: Windows, window: int, m: int) -> None:
+        xp, n, self.window, self.decay = NUMPY.xp, len(windows.starts), window, windows.decay
         longest = 16 * max(_tuning.STRIDE_RUNS, m // 8 + 1)  # sums over many more rows would lose digits
         half = min(max(1, (window - 1) // 2), longest)
-        self.n, self.window, self.run = n, window, min(half, 16)  # a stride is summed in runs of so many rows
+        # If the windows that a group's start cuts short are wanted, each group begins a stride of its own.
+        is_cut = len(windows.breaks) and (windows.lengths[windows.wanted] < window).any()
+        edges: Native = xp.unique(xp.append(windows.breaks if is_cut else 0, n))
+        if is_cut:
+            half = min(half, max(4, int(xp.median(xp.diff(edges))) // 4))
+        if self.decay:
+            step = float(xp.median(self.decay.halvings(slice(-1), slice(1, None)))) if n > 1 else 0.0
+            half = max(1, int(min(half, bounds.CELL_AGE / max(step, 1e-9) - 1)))
+        self.run = min(half, 16)  # a stride is summed in runs of so many rows
         self.size = half - half % self.run
-        self.count = -(-n // self.size)
-        self.leaf = longest if window > _tuning.LONG_WINDOW * longest + 2 else n + 1
+        counts = -(-(edges[1:] - edges[:-1]) // self.size)
+        self.count, self.floors = int(counts.sum()), edges[:-1].repeat(counts)
+        self.firsts = (
+            self.floors + (NUMPY.arange(self.count) - (counts.cumsum() - counts).repeat(counts)) * self.size
+        )
+        self.lasts: Native = xp.append(self.firsts[1:], n) - 1
+        self.leaf = self.size if window > _tuning.LONG_WINDOW * longest + 2 else n + 1
+        self.leaf, self.is_cut = max(self.leaf, 2 * m + 2), is_cut
 
     def sides(self, source: Dense, cells: slice) -> Sides:
         backend, xp, window, size, run = source.backend, source.backend.xp, self.window, self.size, self.run
-        firsts: Native = NUMPY.arange(cells.start, cells.stop) * size
-        steps = xp.reshape(backend.arange(size), (-1, run))
+        first, last, floor = (a[cells, None] for a in (self.firsts, self.lasts, self.floors))
+        steps: Native = NUMPY.arange(size)
         # For each run of windows: their first rows, then their last rows.
-        offsets = xp.reshape(xp.concat([steps + (1 - window), steps], axis=-1), (-1,))
-        reach = cells.start * size - window + 1, cells.stop * size - 1
-        rows = at_positions(source, backend.arange(cells.start, cells.stop)[:, None] * size + offsets, reach)
+        offsets = NUMPY.xp.concat([steps.reshape(-1, run) + (1 - window), steps.reshape(-1, run)], axis=-1)
+        wanted = first + NUMPY.xp.reshape(offsets, (-1,))
+        positions, inside = NUMPY.xp.minimum(NUMPY.xp.maximum(wanted, floor), last), wanted >= floor
+        rows = gathered(
+            source, backend.from_host(positions), None if inside.all() else backend.from_host(inside)
+        )
         halves, between, within = _summing(backend, size, run)
 
         def summed(values: Array, shared: Array) -> Array:
@@ -74,10 +115,11 @@ class Strides:
             runs = backend.assign(runs, (..., run), runs[..., run] + xp.reshape(carried, runs.shape[:1]))
             return xp.moveaxis(xp.reshape(runs @ within, (*values.shape[:-1], size)), 0, -1)
 
-        core = NUMPY.xp.minimum(NUMPY.clip(firsts + (size + 1 - window), 0), firsts), firsts
-        return Sides(
-            NUMPY.clip(firsts[:, None] + NUMPY.arange(size), high=self.n - 1), core, rows, summed, size + 1
-        )
+        start: Native = NUMPY.xp.minimum(NUMPY.xp.maximum(first + (size + 1 - window), floor), first)
+        ends = NUMPY.xp.minimum(first + steps, last)
+        places = NUMPY.xp.flatnonzero(first + steps <= last) if self.is_cut else None
+        sides = Sides(ends, (start[:, 0], first[:, 0]), rows, summed, size + 1, places=places)
+        return sides.decayed(self.decay, positions, NUMPY.xp.maximum(first - 1, floor))
 
 
 class Cells:
@@ -86,20 +128,24 @@ class Cells:
     def __init__(self, windows: Windows, m: int) -> None:
         xp, self.windows, n = NUMPY.xp, windows, len(windows.starts)
         typical = int(xp.median(windows.lengths[windows.wanted]))
-        self.size = max(4, min(typical, _tuning.CELL_ROWS))
+        self.size = max(4, min(typical // 2, _tuning.CELL_ROWS))
         self.leaf = (
             max(_tuning.CELL_ROWS // 2, 4 * m)
             if typical > _tuning.CELL_ROWS * _tuning.LONG_WINDOW
             else 4 * max(typical, m, 4)
         )
         diagonal = (NUMPY.arange(n) + windows.starts) // self.size
+        if windows.decay:
+            diagonal = diagonal + xp.cumsum(
+                xp.diff(windows.decay.halvings(0, slice(None)) // bounds.CELL_AGE, prepend=0) != 0
+            )
         changes = NUMPY.assign(xp.diff(diagonal, prepend=-1) != 0, list(windows.breaks), True)
-        self.bounds: Native = xp.append(xp.flatnonzero(changes), n)
-        self.count = self.bounds.shape[0] - 1
+        self.edges: Native = xp.append(xp.flatnonzero(changes), n)
+        self.count = self.edges.shape[0] - 1
 
     def sides(self, source: Dense, cells: slice) -> Sides:
         backend, xp, (starts, _, _, decay, _) = source.backend, source.backend.xp, self.windows
-        first, last = self.bounds[cells, None], self.bounds[cells.start + 1 : cells.stop + 1, None] - 1
+        first, last = self.edges[cells, None], self.edges[cells.start + 1 : cells.stop + 1, None] - 1
         steps = NUMPY.arange(int((last - first).max()) + 1)
         ends: Native = NUMPY.xp.minimum(first + steps, last)
         core = NUMPY.xp.minimum(starts[last], first + 1)  # it stops after `first`, and may be empty
@@ -122,14 +168,7 @@ class Cells:
 
         places = NUMPY.xp.flatnonzero(steps <= last - first)
         sides = Sides(ends, (core[:, 0], first[:, 0] + 1), rows, summed, None, places=places)
-        if decay is None:
-            return sides
-        # All weights are as of the cell's first window, until the sums are made.
-        names = ["gram", "cross", "squares", "y_sums", "y_squares", "weight"]
-        return sides._replace(
-            rows=faded(rows, decay.halvings(positions, first)),
-            finished=lambda sums: aged(backend, sums, decay.halvings(first, ends), names),
-        )
+        return sides.decayed(decay, positions, first)
 
 
 def _summing(backend: Backend, stride: int, run: int) -> list[Array]:

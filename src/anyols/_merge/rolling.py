@@ -13,7 +13,7 @@ from anyols._data.records import each, joined, picked, with_batch
 from anyols._data.source import Dense
 from anyols._merge.constants import constant_columns, of_lower_rank
 from anyols._merge.digest import solve_digest
-from anyols._merge.plans import Cells, Strides, Windows
+from anyols._merge.plans import Cells, Strides, Windows, plan_for
 from anyols._merge.ranges import Ranges
 from anyols._merge.windows import factor_windows
 from anyols._solve.front import front
@@ -30,7 +30,7 @@ def solve_rolling(source: Dense, ridge: Array | None, windows: Windows, min_rows
     results, wanted = _Results(source), _wanted(source, windows, min_rows)
     if math.prod(wanted.shape) and backend.any(wanted):
         longest, left = windows.length or int(windows.lengths.max()), wanted
-        plan = Strides(source.n, longest, source.m) if windows.length else Cells(windows, source.m)
+        plan = plan_for(windows, source.m)
         ranges = Ranges(source, plan.leaf, longest, windows.decay)
         if longest > max(5, source.m + 1) and source.m:
             _from_moments(ranges, ridge, windows, plan, results)

@@ -30,6 +30,7 @@ STEP_ROUNDING = 1e-13  # what many of them can leave in the gradient, relative t
 LEVELS_LIFT = 1e-12  # a combination of absorbed levels with less of their weight may be a null direction
 UNEVEN_LINKS = 1e5  # weights in this ratio could leave some sets of levels linked only by faint rows
 STALE = 24  # half-lives; rows so old keep only 12 digits in a digest that they share with new ones
+CELL_AGE = 16  # half-lives; windows so far apart can share a shift, at a cost of 2¹⁶ eps for a steady column
 UNEVEN = 100  # weights whose mean is this many times a typical one could drown the light rows in rounding
 
 
