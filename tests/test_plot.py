@@ -289,7 +289,7 @@ class TestOnNumpy:
         fit = anyols.fit(X, y)
         for bad, kind, message in [
             (fit.summary(), TypeError, "result of anyols.fit"),
-            (anyols.fit(X[None], y), ValueError, "Fit one member"),
+            (anyols.fit(X[None], y), ValueError, "Fit one on its own"),
             (anyols.fit_groups(x, y, z), ValueError, "grouped or rolling"),
             (anyols.fit_rolling(x, y, 4), ValueError, "grouped or rolling"),
             (anyols.fit(X, columns(y, y)), ValueError, "target=0"),

@@ -241,7 +241,7 @@ def test_ridge_for_each_member(xp):
 def test_only_members_without_ridge_warn(xp):
     design = xp.array([X, columns(x, x)])
     anyols.fit(design, xp.array(y), ridge=[0, 1])
-    with pytest.warns(anyols.RankWarning, match="1 of 2 members"):
+    with pytest.warns(anyols.RankWarning, match="1 of 2 regressions"):
         anyols.fit(design, xp.array(y), ridge=[1, 0])
 
 

@@ -65,7 +65,7 @@ def test_concurrent_fits():
 def test_an_error_ends_the_hold_on_blas():
     before, design = blas_threads(), np.ones((4000, 100, 8))
     design[-1, -1, -1] = np.nan
-    with pytest.raises(ValueError, match="member 3999"):
+    with pytest.raises(ValueError, match="regression 3999"):
         anyols.fit(design, design[..., 0], ridge=1)
     assert blas_threads() == before
     assert long_fit(0)

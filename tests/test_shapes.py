@@ -53,7 +53,7 @@ def test_shapes_broadcast(xp, X_shape, y_shape, weights_shape, batch, k, interce
 
 
 def test_a_singular_member_leaves_the_others_alone(xp):
-    with pytest.warns(anyols.RankWarning, match="1 of 3 members.*x0, x1") as caught:
+    with pytest.warns(anyols.RankWarning, match="1 of 3 regressions.*x0, x1") as caught:
         fit = anyols.fit(xp.array([X, columns(x, x), X]), xp.array(y))
     assert len(caught) == 1
     xp.close(fit.coef, [[2, 3], [1, 1], [2, 3]])
@@ -64,7 +64,7 @@ def test_a_singular_member_leaves_the_others_alone(xp):
 @pytest.mark.parametrize("intercept", [True, False])
 def test_shared_dependent_columns(xp, intercept):
     design, targets = np.tile(x[:, None], (1, 100, 50)), np.tile([x, 2 * x], 100)
-    with pytest.warns(anyols.RankWarning, match="2 of 2 members"):
+    with pytest.warns(anyols.RankWarning, match="2 of 2 regressions"):
         fit = anyols.fit(xp.array(design), xp.array(targets), intercept=intercept)
     xp.close(fit.coef, np.repeat([[0.02], [0.04]], 50, axis=1))
 
@@ -95,7 +95,7 @@ def test_large_batch(xp, batch):
     design[(-1,) * len(batch)] = columns(x, x)
     expected = [2, 3] / scale[..., None]
     expected[(-1,) * len(batch)] = 1
-    with pytest.warns(anyols.RankWarning, match="1 of 30,000 members"):
+    with pytest.warns(anyols.RankWarning, match="1 of 30,000 regressions"):
         xp.close(anyols.fit(xp.array(design), xp.array(y)).coef, expected)
 
 

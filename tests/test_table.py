@@ -50,7 +50,7 @@ def test_many_regressions_stay_short(xp, missing):
         targets[1, 0, 0] = np.nan
     summary = anyols.fit(xp.array(design), xp.array(targets), cov="HC1", missing=missing).summary()
     assert len(str(summary).splitlines()) == 11
-    assert "summary[0, 0] of 2 members × 3 targets" in str(summary)
+    assert "summary[0, 0] of 2 regressions × 3 targets" in str(summary)
     xp.close(summary[1, -1].estimate, [3, 3, 4.5])
     xp.close(summary[1][2].stderr, np.array([3, 1.5, 1.5]) * [0.8164966, 0.1951800, 0.4472136], 1e-5)
     assert summary.to_frame().loc[(1, 2, "x1"), "estimate"] == pytest.approx(4.5, 1e-5)

@@ -160,7 +160,7 @@ def to_linear(fit: anyols.Fit) -> Any:
     fit._layout.check_unabsorbed("to_linear")
     if fit._batch:
         raise ValueError(
-            f"fit is a batch of shape {fit._batch}, but a layer holds one regression. Fit one member."
+            f"fit is a batch of shape {fit._batch}, but a layer holds one regression. Fit one on its own."
         )
     coef, intercept = (torch.as_tensor(a).detach() for a in (fit.coef, fit.intercept))
     weight = coef[None] if coef.ndim == 1 else coef.mT

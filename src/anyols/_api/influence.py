@@ -81,7 +81,7 @@ def influence(
     check_fit(fit)
     fit._layout.check_inference("influence measures")
     fit._layout.check_unabsorbed("influence")
-    fit._layout.check_ungrouped("influence", "Use anyols.fit on one member's rows.")
+    fit._layout.check_ungrouped("influence", "Use anyols.fit on one group's or window's rows.")
     found = fit._solution.replace(sandwich=None, span=None)
     new = read_new_rows(
         found, fit._layout, X, y, weights=weights, counts=counts, missing=missing, only_values=False

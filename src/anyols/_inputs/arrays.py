@@ -247,7 +247,7 @@ def read_ridge(
     elif not broadcasts_to(shape, batch):
         raise ValueError(
             f"ridge has shape {shape}, which does not broadcast to the batch shape {batch}. Give one "
-            "number, one for each member, or with one more axis, one for each target of a y that has several."
+            "number, one for each regression, or with one more axis, one for each of y's several targets."
         )
     state = home.for_inputs([ridge])
     if state.readable and not quiet and not state.all((ridge > 0) & (ridge < math.inf)):

@@ -13,7 +13,7 @@ from anyols._errors import TooLargeError
 def check_memory(source: Source, may_iterate: bool = False) -> None:
     """The factors of a problem, and its results."""
     if not (source.sparse and is_iterative(source)):
-        _check_factors(source, source.n, "Use fewer columns or members, or a sparse X.")
+        _check_factors(source, source.n, "Use fewer columns or regressions, or a sparse X.")
     elif not may_iterate:
         raise ValueError(
             f"X is sparse, with {source.p:,} columns. Beyond {_tuning.SPARSE_FACTOR:,}, ridge_cv and "
@@ -37,7 +37,7 @@ def _check_factors(source: Source, n: int, fix: str) -> None:
     copy = 0 if n >= m else n * m // 2  # the least: wide X is copied, if only in float32
     needed = 8 * (8 * side * side + copy + members * m * (k + (m if n >= m else 0)))
     if needed > 2**28 and needed > (memory := source.backend.memory()):
-        batch = f" in each of {members:,} members" if members > 1 else ""
+        batch = f" in each of {members:,} regressions" if members > 1 else ""
         raise TooLargeError(
             f"Fitting {source.n:,} rows by {source.p:,} columns{batch} needs about {needed / 1e9:,.1f} GB "
             f"for its {side:,} × {side:,} factors and results, but the device has {memory / 1e9:,.1f} GB. "

@@ -18,7 +18,9 @@ def read_members(
     labels, count = layout.members.labels, layout.batch(found.coef)[-1]
     meaning = "window index" if labels is None else "group label"
     if member is None:
-        raise ValueError(f"This fit has {count:,} members, so pass member= with each row's {meaning}.")
+        raise ValueError(
+            f"This fit has {count:,} {meaning.split()[0]}s, so pass member= with each row's {meaning}."
+        )
     valid = None
     if labels is None:
         index, valid = _windows(home, member, count)

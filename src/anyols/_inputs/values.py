@@ -51,7 +51,7 @@ def warn_of_rank(backend: Backend, found: Solution, ridge: Array | None, layout:
     names = listed([layout.name(j) for j in columns[:10]], len(columns))
     if batched:
         affected = xp.nonzero(xp.any(flags, axis=1))[0].shape[0]
-        where = f"in {affected:,} of {flags.shape[0]:,} {'fits' if layout.separate else 'members'}"
+        where = f"in {affected:,} of {flags.shape[0]:,} {'fits' if layout.separate else 'regressions'}"
     else:
         where = f"(rank {int(found.rank[0, 0]) + layout.lead} for {p + layout.lead} parameters)"
     answer = "one of the best fits" if layout.no_inference == CONSTRAINED else "the solution of least norm"
@@ -103,7 +103,7 @@ def _described(source: Dense, errors: set[Fault], layout: Layout) -> str:
     elif name == "y" and layout.targets is not None:
         place += f", target {repr(layout.target_names[column]) if layout.target_names else column}"
     if member:
-        place += f", member {member[0] if len(member) == 1 else tuple(member)}"
+        place += f", regression {member[0] if len(member) == 1 else tuple(member)}"
     if what == "NaN":
         return (
             f'{name} has a missing value (NaN) at {place}. Pass missing="drop" to leave out incomplete rows.'

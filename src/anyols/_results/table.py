@@ -55,17 +55,17 @@ def html(table: Table) -> str:
 def of_summary(summary: Any) -> Table:
     shape = summary._shape
     if not summary._backend.readable or math.prod(shape) == 0:
-        size = f"{len(summary.names):,} parameters; members and targets of shape {shape}"
+        size = f"{len(summary.names):,} parameters; regressions and targets of shape {shape}"
         return Table(f"Least squares with {summary._layout.cov.title}", [], [size])
     if not shape:
         return _one(summary)
     targets, members = summary._layout.targets, summary._layout.members
     batch, shown = shape if targets is None else shape[:-1], [0] * len(shape)
-    noun = "member" if not members else "window" if members.labels is None else "group"
+    noun = "regression" if not members else "window" if members.labels is None else "group"
     if noun == "window":  # the first ones are incomplete
         shown[len(batch) - 1] = batch[-1] - 1
     title, rows, notes = _one(summary[tuple(shown)])
-    counts = [counted(math.prod(batch), noun if len(batch) == 1 else "member")] * bool(batch)
+    counts = [counted(math.prod(batch), noun if len(batch) == 1 else "regression")] * bool(batch)
     counts += [] if targets is None else [counted(targets, "target")]
     index, first = ", ".join("ijklmnopqr"[: len(shape)]), ", ".join(map(str, shown))
     notes.append(f"This is summary[{first}] of {' × '.join(counts)}.")

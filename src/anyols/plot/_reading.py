@@ -80,10 +80,10 @@ def read_per_row(value: Any, n: int) -> Values:
 def read_target(fit: anyols.Fit, target: int | None) -> tuple[Any, ...]:
     """The index that takes one regression's values from a result."""
     check_fit(fit)
-    fit._layout.check_ungrouped("A plot", "Use anyols.fit on one member's rows.")
+    fit._layout.check_ungrouped("A plot", "Use anyols.fit on one group's or window's rows.")
     if fit._batch:
         raise ValueError(
-            f"fit is a batch of shape {fit._batch}, but a plot shows one regression. Fit one member."
+            f"fit is a batch of shape {fit._batch}, but a plot shows one regression. Fit one on its own."
         )
     k = fit._layout.targets
     if target is None and k not in (None, 1):
