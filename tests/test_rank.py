@@ -365,3 +365,13 @@ def test_running_out_of_steps_is_said(xp, monkeypatch):
     design = conditioned(np.random.default_rng(0), 50, 3, 300 if not xp.has_float64 else 1e4)
     with pytest.warns(RuntimeWarning, match="ran out of passes"):
         anyols.fit(xp.array(design), xp.array(design.sum(axis=1)))
+
+
+@pytest.mark.parametrize("n", [50, 5000])
+def test_the_intercept_beside_a_year_and_the_year_before(xp, dtype, n):
+    rng = np.random.default_rng(0)
+    year, y = rng.integers(1990, 2020, size=n) * 1.0, xp.array(rng.standard_normal(n), dtype)
+    for other, is_estimable in ((year - 1, False), (0.1 * year, True)):
+        with pytest.warns(anyols.RankWarning):
+            stderr = anyols.fit(xp.array(np.column_stack([year, other]), dtype), y).summary().stderr
+        assert np.isfinite(xp.host(stderr)[0]) == is_estimable

@@ -10,10 +10,11 @@ from typing import Any
 from anyols._api.pipeline import Options, estimate, present, run, screened, with_covariance
 from anyols._autodiff.tracking import Later
 from anyols._backend import Array, Backend, backend_of
-from anyols._data.records import by_target
+from anyols._data.records import by_target, each
 from anyols._data.source import Dense, Source
-from anyols._effects.demean import Labels, Within, as_source, demeaned
+from anyols._effects.demean import Labels
 from anyols._effects.leverage import Leveraged
+from anyols._effects.within import Within, as_source, demeaned
 from anyols._inference.covariances import CLASSICAL
 from anyols._inputs.factors import read_factors
 from anyols._inputs.layout import Factor
@@ -57,6 +58,11 @@ def _estimate(
     labels: Labels, options: Options, source: Dense, ridge: Array | None, ways: Sequence[Array]
 ) -> tuple[Solution, Later | None]:
     backend = source.backend
+    if backend.tracked:  # autodiff could not tell if the user changed host data before the backward pass
+        weights, counts, ridge = each(
+            lambda a: backend.copy(a, a.dtype), (source.weights, source.counts, ridge)
+        )
+        source = source.replace(weights=weights, counts=counts)
     if options.packing:
         ridge, ways = for_members(backend, ridge, options.packing), [a[..., None, :, :] for a in ways]
     source = screened(source, packing=options.packing).with_gaps_masked()

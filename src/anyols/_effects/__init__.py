@@ -5,5 +5,6 @@ graph        what the labels alone decide: linked sets of levels, D's rank, sing
 levels       the levels' own system, DᵀwD. On the host, by SciPy
 elimination  its solve, where few rows link the levels
 demean       the passes over the rows, on any backend
+within       the demeaned rows as a source, and the degrees of freedom that they have lost
 leverage     what one factor adds to each row's leverage
 """

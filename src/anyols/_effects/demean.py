@@ -13,7 +13,7 @@ from anyols._backend import NUMPY, Array, Backend, Native
 from anyols._data.block import Block
 from anyols._data.partition import Partition
 from anyols._data.records import Record, axes, each, joined
-from anyols._data.source import Dense, Storage
+from anyols._data.source import Dense
 from anyols._effects.elimination import not_converged
 from anyols._effects.graph import Graph
 from anyols._effects.levels import Levels
@@ -28,25 +28,7 @@ class Labels(NamedTuple):
     sizes: Sequence[int]
 
 
-class Within(Record):
-    """X = x_centre + x_level + its effects + the X here, and likewise y."""
-
-    X: Array = axes("n", "p")
-    y: Array = axes("n", "k")
-    x_centre: Array = axes(1, "p")
-    y_centre: Array = axes(1, "k")
-    x_effects: Array = axes("1+levels", "p")  # the level, and then each factor's effects
-    y_effects: Array = axes("1+levels", "k")
-    level_weights: Array = axes("levels", 1)
-    noise: Array = axes(1, "p")  # the norm that rounding alone could give each column
-    explained: Array = axes("p", 1, "bool")
-    y_norms: Array = axes(1, "k")  # about the mean, before demeaning
-    rank: Array = axes(1, 1, "integer")  # of the dummies
-    within_clusters: Array = axes(1, 1, "integer")
-    alone: Array | None = axes("n", 1, "bool")  # the singletons
-
-
-class _Columns(Record):
+class Demeaned(Record):
     """Some of X's or y's, demeaned."""
 
     values: Array = axes("n", "k")
@@ -56,32 +38,6 @@ class _Columns(Record):
     error: Array = axes(1, "k")  # a bound on its norm
 
 
-def demeaned(source: Dense, labels: Labels, ways: Sequence[Array]) -> Within:
-    """`ways` are the codes of any clusters. Members that differ in those or in weights take turns."""
-    varying = [a.shape[:-2] for a in (source.weights, source.counts, *ways) if a is not None]
-    axis = next((axis for axis, lengths in enumerate(zip(*varying, strict=True)) if max(lengths) > 1), None)
-    if axis is None:
-        return _Demeaner(source, labels).within(ways)
-
-    def of_member(i: int) -> Within:
-        def cut(a: Array) -> Array:
-            return a if a.shape[axis] == 1 else a[(*[slice(None)] * axis, slice(i, i + 1), ...)]
-
-        batch = (*source.batch[:axis], 1, *source.batch[axis + 1 :])
-        return demeaned(source.members(batch, cut), labels, list(map(cut, ways)))
-
-    count = source.batch[axis]
-    return joined(source.backend, [of_member(i) for i in range(count)], [1] * count, axis)
-
-
-def as_source(source: Dense, within: Within, factors: int) -> Dense:
-    """Its storage tells the solve of the rounding that came with all that was subtracted."""
-    backend, xp = source.backend, source.backend.xp
-    weight = xp.sum(within.level_weights, axis=-2, keepdims=True) / factors
-    origin = Storage.of_noise(within.noise / xp.sqrt(xp.where(weight > 0, weight, 1.0)))
-    return source.replace(X=within.X, y=within.y, lead=0, dtype=backend.wide, origin=origin)
-
-
 def _summable(backend: Backend, a: Array) -> list[Array]:
     """High parts, any sum of which is exact, and a rest that is too small for its rounding to matter."""
     large = 4 * backend.xp.sum(backend.xp.abs(backend.detach(a)), axis=0, keepdims=True)
@@ -89,7 +45,7 @@ def _summable(backend: Backend, a: Array) -> list[Array]:
     return [high, a - high]
 
 
-class _Demeaner:
+class Demeaner:
     """For members that share their weights."""
 
     def __init__(self, source: Dense, labels: Labels) -> None:
@@ -104,12 +60,14 @@ class _Demeaner:
             self.used, self.w = (xp.reshape(a, (source.n, 1)) for a in (block.used, block.w()))
             self.rows = backend.to_host(self.w)[:, 0].nonzero()[0]
         self.graph = Graph([codes[self.rows] for codes in labels.codes], labels.sizes)
-        self.levels = NUMPY.guarded(Levels, self.graph, self._on_host(self.w))
+        self.levels = NUMPY.guarded(Levels, self.graph, self.on_host(self.w))
         self.weights = [backend.widened(backend.from_host(a)) for a in self.levels.weights]
         # The derivatives take the same passes as the values. One in the weights costs a pass for each order.
         self.least_passes = 1 + backend.tracked
         if self.w is not None and backend.has_derivatives(self.w):
             self._follow_weights(block)
+        if self.levels.is_uneven:
+            self._check_links()
 
     def _follow_weights(self, block: Block) -> None:
         """A row of weight 0 has a derivative too, unless a level of its own would fit it."""
@@ -123,24 +81,6 @@ class _Demeaner:
     def _sums(self, values: Array, j: int) -> Array:
         return self.backend.segment_sum(values, self.codes[j], self.sizes[j])
 
-    def within(self, ways: Sequence[Array]) -> Within:
-        source, backend, xp = self.source, self.backend, self.backend.xp
-        frame = source.frame(backend.wide).map(backend.detach)
-        if self.levels.is_uneven:
-            self._check_links()
-        X, y = self._demeaned([(source.X, frame.x_shift), (source.y, frame.y_shift)])
-        weight = xp.sum(backend.detach(self.weights[0]), axis=0, keepdims=True)
-        noise = bounds.storage_noise(source, frame.x_shift, weight, X.whole) + X.error
-        centred = (
-            backend.shifted(source.y, frame.y_shift, backend.wide, None, self.used) - y.effects[..., :1, :]
-        )
-        found = Within(X.values, y.values, backend.widened(frame.x_shift), backend.widened(frame.y_shift))
-        found.x_effects, found.y_effects, found.noise = X.effects, y.effects, noise
-        found.level_weights = backend.concat(self.weights, axis=0)
-        found.explained, found.y_norms = (X.norms <= noise).mT, self._norms(centred, live=True)
-        self._count(found, ways)
-        return found.map(lambda a: xp.reshape(a, (*[1] * (source.X.ndim - a.ndim), *a.shape)))
-
     def _check_links(self) -> None:
         """Links too faint for the solve would pass for none. Then some effects would survive demeaning."""
         backend, xp, one = self.backend, self.backend.xp, self.backend.full((1, 1), 1.0)
@@ -149,21 +89,7 @@ class _Demeaner:
         if not backend.all(left < 100 * bounds.demeaning_noise(backend, one, one)):
             raise not_converged()
 
-    def _count(self, found: Within, ways: Sequence[Array]) -> None:
-        """The degrees of freedom. Each singleton takes one, and has no part in the rest."""
-        backend, graph, factors = self.backend, self.graph, range(len(self.sizes))
-        clusters = [backend.to_host(way).ravel()[self.rows] for way in ways]
-        if len(gone := graph.singletons(self._on_host(self.source.counts))):
-            stays = NUMPY.assign(NUMPY.full(graph.codes[0].shape, True, bool), gone, False)
-            graph, clusters = Graph([a[stays] for a in graph.codes], self.sizes), [a[stays] for a in clusters]
-            found.alone = backend.from_host(
-                NUMPY.assign(NUMPY.full((self.source.n,), False, bool), self.rows, ~stays)[:, None]
-            )
-        nested = [j for j in factors if any(graph.is_nested(j, way) for way in clusters)]
-        found.rank = backend.full((1, 1), len(gone) + graph.rank(factors), backend.integer)
-        found.within_clusters = backend.full((1, 1), max(0, graph.rank(nested) - 1), backend.integer)
-
-    def _demeaned(self, arrays: Sequence[tuple[Array, Array]]) -> list[_Columns]:
+    def demeaned(self, arrays: Sequence[tuple[Array, Array]]) -> list[Demeaned]:
         """Each array, given with its shift. The columns are separate problems, so a few go at a time."""
         backend, xp, source = self.backend, self.backend.xp, self.source
         each_column = source.n * math.prod(source.batch)
@@ -178,7 +104,7 @@ class _Demeaner:
             for a, _ in arrays
         ]
 
-        def of_span(task: tuple[int, slice]) -> _Columns:
+        def of_span(task: tuple[int, slice]) -> Demeaned:
             i, span = task
             found = self._of_batch(*(a[..., span] for a in arrays[i]))
             results[i] = backend.assign(results[i], (..., span), found.values)
@@ -192,7 +118,7 @@ class _Demeaner:
             for cut, values in zip(cuts, results, strict=True)
         ]
 
-    def _of_batch(self, a: Array, shift: Array) -> _Columns:
+    def _of_batch(self, a: Array, shift: Array) -> Demeaned:
         """The members' columns lie side by side meanwhile."""
         backend, xp = self.backend, self.backend.xp
         values = backend.shifted(a, shift, backend.wide, None, self.used)
@@ -200,10 +126,10 @@ class _Demeaner:
         found = self._of_columns(xp.reshape(xp.moveaxis(values, -2, 0), (n, math.prod(batch) * columns)))
         return found.map(lambda b: xp.moveaxis(xp.reshape(b, (b.shape[0], *batch, columns)), 0, -2))
 
-    def _of_columns(self, values: Array) -> _Columns:
+    def _of_columns(self, values: Array) -> Demeaned:
         backend, xp, levels = self.backend, self.backend.xp, self.levels
         starts = list(itertools.accumulate((self.sizes[j] for j in levels.factors), initial=0))
-        alpha, whole = backend.full((starts[-1], values.shape[-1]), 0.0), self._norms(values)
+        alpha, whole = backend.full((starts[-1], values.shape[-1]), 0.0), self.norms(values)
         if not backend.all(xp.isfinite(whole)):
             raise BadValues
         given, solve = values, partial(NUMPY.guarded, self._solve)
@@ -218,11 +144,11 @@ class _Demeaner:
                     values = values - effects
                 else:
                     values -= effects
-            alpha, norms = alpha + step, self._norms(values)
+            alpha, norms = alpha + step, self.norms(values)
             if levels.is_uneven:  # the faint rows must settle too
                 first, left, moved = map(self._plain_norms, (given, values, values - before))
             else:
-                first, left, moved = whole, norms, self._norms(values - before) if passes else whole
+                first, left, moved = whole, norms, self.norms(values - before) if passes else whole
             allowed = bounds.demeaning_noise(backend, first, left)
             settled = backend.all(bounds.demeaning_suffices(backend, levels.error, moved, allowed))
             if settled and passes + 1 >= self.least_passes:
@@ -231,7 +157,7 @@ class _Demeaner:
             raise not_converged()
         if backend.any(nothing := (left <= allowed) & (left > 0)):
             values = values - xp.where(nothing, backend.detach(values), 0.0)
-        return _Columns(
+        return Demeaned(
             values, self._normalised(alpha), norms, whole, bounds.demeaning_noise(backend, whole, norms)
         )
 
@@ -249,7 +175,8 @@ class _Demeaner:
             parts[j], level = own - mean, level + mean
         return backend.concat([level, *parts], axis=0)
 
-    def _norms(self, values: Array, live: bool = False) -> Array:
+    def norms(self, values: Array, live: bool = False) -> Array:
+        """The weighted ones. Only if `live` do they have derivatives."""
         backend, xp, w = self.backend, self.backend.xp, self.w
         if not live:
             values, w = each(backend.detach, (values, w))
@@ -262,5 +189,5 @@ class _Demeaner:
     def _plain_norms(self, values: Array) -> Array:
         return self.backend.norms(self.backend.xp.where(self.used, self.backend.detach(values), 0.0))
 
-    def _on_host(self, column: Array | None) -> Native | None:
+    def on_host(self, column: Array | None) -> Native | None:
         return None if column is None else self.backend.to_host(column).ravel()[self.rows].astype(float)

@@ -178,9 +178,10 @@ def uncertainty(
 ) -> Array:
     """Of A's columns, (m, 1): their `noise`, the part that the rank decision set `aside`, and W's `error`."""
     backend, xp = source.backend, source.backend.xp
-    noise = noise + xp.abs(x_shift) * xp.sqrt(weight) * backend.eps[backend.wide]
-    slack = aside + backend.join(backend.full((1, source.lead), 0.0), noise, axis=-1)
-    return (GROWTH * slack + (rounding(backend, source.dtype) + backend.clip(error, high=1e-4)) * norms).mT
+    # The noise is a worst case already. A wider margin would take year and year − 1 in float32 for equal.
+    noise = 2 * noise + xp.abs(x_shift) * xp.sqrt(weight) * (3 * rounding(backend, backend.wide))
+    slack = GROWTH * aside + backend.join(backend.full((1, source.lead), 0.0), noise, axis=-1)
+    return (slack + (rounding(backend, source.dtype) + backend.clip(error, high=1e-4)) * norms).mT
 
 
 def surely_full_rank(factored: Factored, noise: Array) -> Array:
