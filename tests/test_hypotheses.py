@@ -307,5 +307,17 @@ def test_anova_with_an_offset_and_a_level_of_one_row(once, offset):
     )
 
 
+@pytest.mark.parametrize("offset", [1e4, 1e8, 1e10])
+def test_a_nested_factor_beside_a_large_offset(once, offset):
+    rng, a = np.random.default_rng(0), np.arange(120) % 6
+    x = rng.integers(0, 10, 120) * 1.0
+    data = {"a": a, "c": a // 2, "x": x + offset, "y": a % 2 + 0.1 * x + rng.normal(size=120)}
+    with pytest.warns(anyols.RankWarning):
+        summary = anyols.formula.fit("y ~ C(a) * x + C(c)", data).summary()
+    df, f, _ = summary.anova().loc["C(a)"]
+    assert (df, f) == (3, pytest.approx(12.866, abs=1e-3))  # car::Anova, without the offset
+    assert np.isnan(summary["C(c)[T.1]"].stderr)
+
+
 def test_anova_makes_no_test_of_rounding():
     assert named("a", "b").anova().pvalue.isna().all()

@@ -149,6 +149,7 @@ def test_every_window_after_a_step():
         unit = np.diag(G := weighed @ A[: i + 1]) ** -0.5
         right = unit * np.linalg.solve(G * unit * unit[:, None], unit * (weighed @ y[: i + 1]))
         assert abs(fit.coef[i, 0] - right[0]) < 1e-9
+    np.testing.assert_array_equal(fit.nobs[3:2000], np.arange(4, 2001))
     assert not fit.estimable[2100:, 0].any()
 
 

@@ -54,7 +54,7 @@ class Ranges:
         """
         if self.steady is None:
             return self._whole(take, batch, starts, stops, least)
-        backend, xp, now = self.source.backend, self.source.backend.xp, stops - 1
+        backend, xp, now = self.source.backend, self.source.backend.xp, NUMPY.clip(stops - 1, 0)
         cuts: Native = NUMPY.xp.sort(NUMPY.xp.maximum(self.steady.cuts[now], starts[:, None]), axis=1)
         since, values = (take(a, backend.from_host(now[:, None])) for a in self.steady[:2])
         parts: list[Digest] = []
