@@ -375,3 +375,19 @@ def test_the_intercept_beside_a_year_and_the_year_before(xp, dtype, n):
         with pytest.warns(anyols.RankWarning):
             stderr = anyols.fit(xp.array(np.column_stack([year, other]), dtype), y).summary().stderr
         assert np.isfinite(xp.host(stderr)[0]) == is_estimable
+
+
+@pytest.mark.parametrize("offset", [1e5, 1e7, 1e9])
+def test_a_timestamp_for_each_level_of_which_some_have_one_row(xp, offset):
+    xp.need_float64()
+    rng = np.random.default_rng(3)
+    level, t, y = rng.integers(30, size=75), rng.integers(10, size=75) * 1.0, rng.standard_normal(75)
+    dummies = np.eye(30)[level][:, np.unique(level)[1:]]
+    plain, X = (np.column_stack([dummies, a, dummies * a[:, None]]) for a in (t, t + offset))
+    with pytest.warns(anyols.RankWarning):
+        fit = anyols.fit(xp.array(X), xp.array(y))
+    A = np.column_stack([np.ones(75), plain])
+    hat = A @ np.linalg.pinv(A, 1e-10)
+    xp.close(fit.predict(xp.array(X)), hat @ y, floor=1e-14 * offset)
+    lower, upper = map(xp.host, fit.summary().predict_interval(xp.array(X)))
+    np.testing.assert_allclose((upper - lower) / (upper - lower).max(), np.diag(hat) ** 0.5, 1e-14 * offset)

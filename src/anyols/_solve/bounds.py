@@ -100,6 +100,11 @@ def basis_error(backend: Backend, kappa_squared: Array) -> Array:
     return rounding(backend, backend.wide) * backend.xp.sqrt(kappa_squared)
 
 
+def drift_is_harmless(kappa_squared: Array) -> Array:
+    """At deficient rank the inverse comes from R, which drifts only if there are weak directions too."""
+    return ~(kappa_squared > 1e10)
+
+
 def round_trip_suffices(backend: Backend, factor: Factor) -> Array:
     """Whether going to the basis W and back by R costs each column under a hundred roundings."""
     W, R = factor.W * factor.norms.mT, factor.R / factor.norms

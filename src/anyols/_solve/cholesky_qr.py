@@ -73,6 +73,20 @@ def factorize_wide(source: Source) -> Factored:
     return factored
 
 
+def by_householder(factored: Factored) -> Factored:
+    """With R afresh. Each pass keeps W right, but R only follows it, and drifts in many lifted passes."""
+    source, frame, _, factor, _ = factored
+    backend, frame = source.backend, frame.replace(dtype=source.backend.wide, coef=None)
+
+    def triangle(*parts: Array) -> Array:
+        rows = backend.join(*parts, axis=-2)
+        return backend.triangulate(rows, rows[..., :0])[0]
+
+    none = backend.full((source.m, source.m), 0.0)  # so that a short block has a square R too
+    R = source.fold(lambda block: triangle(block.panel(frame, block.sqrt_w()).design(), none), triangle, 64)
+    return factored._replace(factor=factor.replace(R=R * (1 - 2 * backend.widened(R[..., :1, :1] < 0))))
+
+
 def whiten(backend: Backend, a: Array) -> Factor:
     """Factor a tall matrix that is in memory: a·W has orthonormal columns, where a's are not zero."""
     source = Dense(backend, a.shape[:-2], 0, backend.wide, a, a[..., :0])

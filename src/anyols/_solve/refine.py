@@ -14,7 +14,7 @@ from anyols._data.block import Block
 from anyols._data.source import Source
 from anyols._solve import bounds
 from anyols._solve.cholesky import Factored, factor_pass
-from anyols._solve.cholesky_qr import factorize, factorize_wide
+from anyols._solve.cholesky_qr import by_householder, factorize, factorize_wide
 from anyols._solve.deflation import Deflation, deflated, may_deflate
 from anyols._solve.inverse import explicit, identified_space, invert, ridge_settles, ridge_space
 from anyols._solve.least_norm import RowSpace
@@ -48,10 +48,10 @@ def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored 
 
     source = factored.source
     damping = None if ridge is None else _damping(source, ridge)
-    lightest, space = None if damping is None else least(backend, damping), identified
-    if identified is not None and lightest is not None:
-        space = ridge_space(factored, identified, lightest)
-    inverse = invert(factored, space, lightest)
+    space, inverse = _inverted(factored, identified, damping)
+    if identified and factored.basis and not backend.all(bounds.drift_is_harmless(inverse.kappa_squared)):
+        identified = identified_space(factored := by_householder(factored), noise)
+        space, inverse = _inverted(factored, identified, damping)
     found, last_digits = _stepped(factored, inverse, damping, space is None or space.rank == source.p)
     if identified:
         found.rank, found.estimable = identified.rank, identified.estimable
@@ -63,6 +63,16 @@ def refined(source: Source, ridge: Array | None, tangent: bool, first: Factored 
             factored, inverse, found.rank if space is None else space.rank, space, ridge
         )
     return in_user_units(source, last_digits(found))
+
+
+def _inverted(
+    factored: Factored, space: RowSpace | None, damping: Array | None
+) -> tuple[RowSpace | None, Inverse]:
+    """From the identified space, that in which the answer lies, and the inverse there."""
+    lightest = None if damping is None else least(factored.source.backend, damping)
+    if space is not None and lightest is not None:
+        space = ridge_space(factored, space, lightest)
+    return space, invert(factored, space, lightest)
 
 
 def _stepped(
