@@ -16,7 +16,7 @@ SAVED = Path(__file__).parent / "saved"
 FIRM = [0, 0, 0, 1, 1, 2, 2, 2]
 
 
-@pytest.fixture(params=["20b86dd", "0.3.0"])
+@pytest.fixture(params=["20b86dd", "0.3.0", "0.4.0"])
 def folder(request):
     return SAVED / request.param
 
@@ -69,6 +69,24 @@ def test_grouped_and_rolling_fits(saved):
     assert grouped.predict([1.5, 6.5], member=["a", "b"]) == pytest.approx([4, 14])
     assert grouped.summary().stderr[:, 1] == pytest.approx(np.sqrt([6.4, 1.6]))
     assert saved("rolling").coef[[0, 3, 7], 0] == pytest.approx([np.nan, 2, 2], nan_ok=True)
+
+
+@pytest.mark.parametrize("folder", [SAVED / "0.4.0"])
+def test_absorbed_fits(saved):
+    fit, g = saved("absorbed"), np.arange(8) % 3
+    A = columns(x, np.eye(3)[FIRM], np.eye(3)[g, 1:])
+    coef, rss, *_ = np.linalg.lstsq(A, y)
+    assert [*fit.coef, fit.rss] == pytest.approx([coef[0], *rss])
+    assert fit.predict(x, absorb={"firm": FIRM, "g": list("abcabcab")}) == pytest.approx(A @ coef)
+    assert fit.summary().df == 2
+
+
+@pytest.mark.parametrize("folder", [SAVED / "0.4.0"])
+def test_windows_by_time_and_half_life(saved):
+    windows = saved("windows")
+    assert windows.coef[[3, 4, 7], 0] == pytest.approx([6, np.nan, 4], nan_ok=True)
+    assert str(windows.summary().to_frame().index[-1]).count("2027-02-06") == 1
+    assert saved("faded").coef[7, 0] == pytest.approx(np.polyfit(x, y, 1, w=2 ** (x / 4))[0])
 
 
 @pytest.mark.parametrize("name", ["accumulator", "float32", "correlated"])

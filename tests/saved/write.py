@@ -46,6 +46,9 @@ def with_files():
         "float32": streamed(X, "float32"),
         "gaps": anyols.Accumulator().update(X, gaps, missing="drop"),
         "empty": anyols.Accumulator(intercept=False, batch_shape=2),
+        "absorbed": anyols.fit(x, y, absorb=data[["firm", "g"]], cov=anyols.Cluster(firm)),
+        "windows": anyols.fit_rolling(data.x, data.y, "3D", groups=list("aaaabbbb"), times=data.t),
+        "faded": anyols.fit_rolling(x, y, halflife=2),
     }
 
 
@@ -59,6 +62,7 @@ def pickles_only():
         "y ~ bs(x, df=3) + `a b`",
         "y ~ t + I(z > 0)",
         "y ~ C(t.dt.month) + np.sqrt(x)",
+        "y ~ x + z | firm",
     ]
     return {
         "formula": {formula: anyols.formula.fit(formula, data) for formula in formulas},
