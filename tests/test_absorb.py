@@ -339,6 +339,9 @@ def test_errors_name_the_cause(monkeypatch):
         "only one absorbed factor": lambda: anyols.fit(X, Y, absorb=[firm, year], cov="HC3"),
         "To name a column": lambda: anyols.fit(X, Y, absorb="firm"),
         "pass absorb=": lambda: fit.predict(X),
+        "absorbed firm, so": lambda: anyols.fit(X, Y, absorb={"firm": firm}).predict(
+            X, absorb={"year": year}
+        ),
         "no effect for: 30": lambda: fit.predict(X, absorb=firm + 1),
         "only for a fit that absorbed": lambda: anyols.fit(X, Y).predict(X, absorb=firm),
         "influence is not available": lambda: anyols.influence(fit, X, Y),

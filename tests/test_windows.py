@@ -237,6 +237,18 @@ def test_frames_carry_the_index_times_and_labels(once, tmp_path):
         np.testing.assert_array_equal(slopes, fit.coef[:, 0])
 
 
+def test_formulas(once):
+    X, Y, options, _ = series("times in groups", 120)
+    data = pd.DataFrame(
+        {"x": X[:, 0], "z": X[:, 1], "y": Y[:, 0], "g": options["groups"] % 2, "t": options["times"]}
+    )
+    groups = anyols.formula.fit_groups("y ~ x + z", data.assign(h=data.g // 9), ["g", "h"])
+    own = np.column_stack([X, np.ones(120)])[data.g == 1]
+    np.testing.assert_allclose(groups.coef[1], np.linalg.lstsq(own, data.y[data.g == 1])[0][:2], 1e-10)
+    fit = anyols.formula.fit_rolling("y ~ .", data, 300, groups="g", times="t")
+    check(fit, X, Y[:, 0], options | {"groups": data.g.to_numpy()}, range(0, 120, 9))
+
+
 def test_null_labels_and_times():
     X, Y, options, _ = series("times in groups")
     gaps = {

@@ -68,16 +68,15 @@ def read_places(
     by_name = isinstance(absorb, Mapping) or hasattr(absorb, "columns")
     if set(names) <= set(given):
         given = {name: given[name] for name in names}
-    elif len(given) != len(names) or (by_name and set(given) & set(names)):
+    elif len(given) != len(names) or (by_name and not all(name.startswith("factor") for name in names)):
         raise ValueError(
             f"This fit absorbed {listed(names)}, so pass absorb= with each row's labels for those."
         )
     for factor, (subject, labels) in zip(factors, for_messages(given).items(), strict=True):
         codes, distinct = _coded(labels, subject, source.n)
         places = np.append(places_among(factor.levels, distinct), -1)[codes]
-        if (unseen := (places < 0) & (codes >= 0) & ~np.asarray(excused)).any() and (
-            unseen := unseen & _in_use(source)
-        ).any():
+        unseen = (places < 0) & (codes >= 0) & ~np.asarray(excused)
+        if unseen.any() and (unseen := unseen & _in_use(source)).any():
             raise ValueError(
                 f"absorb has levels of {factor.name!r} that the fit has no effect for: "
                 f"{listed([repr(label) for label in distinct[np.unique(codes[unseen])].tolist()])}."

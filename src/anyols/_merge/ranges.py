@@ -12,9 +12,8 @@ from anyols._data.source import Dense
 from anyols._merge.digest import Digest, condensed, copied, shrunk, stacked
 from anyols._merge.steady import Decay, Steady
 
-Take = Callable[
-    [Array, Array], Array
-]  # from (..., rows, c) and an index (ranges, length), to (..., length, c)
+# From (..., rows, c) and an index (ranges, length), to (..., ranges, length, c).
+Take = Callable[[Array, Array], Array]
 
 
 def faded(source: Dense, halvings: Native) -> Dense:

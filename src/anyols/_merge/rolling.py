@@ -141,13 +141,9 @@ def _from_rows(ranges: Ranges, ridge: Array | None, windows: Windows, places: Se
     lasts = backend.to_host(places[-1])
     starts, stops = windows.starts[lasts], lasts + 1
     length = int((stops - starts).max())
-    if (
-        length * len(lasts) > _tuning.MANY_FAILED * source.n * math.prod(source.batch)
-        and ranges.leaf > 8 * source.m + 8
-    ):
-        ranges = (
-            Ranges(source, 4 * source.m + 4, length, windows.decay) if length > 16 * source.m + 16 else ranges
-        )
+    leaf, every_row = 4 * source.m + 4, source.n * math.prod(source.batch)
+    if min(length // 2, ranges.leaf) > 2 * leaf and length * len(lasts) > _tuning.MANY_FAILED * every_row:
+        ranges = Ranges(source, leaf, length, windows.decay)
 
     def solve_piece(span: slice) -> Solution:
         *members, ends = (index[span] for index in places)

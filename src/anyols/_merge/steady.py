@@ -35,9 +35,10 @@ class Steady(NamedTuple):
         if used is not None:
             latest = _running_max(xp.where(backend.to_host(used), rows, 0))
             X = xp.take_along_axis(*xp.broadcast_arrays(X, latest), axis=-2)
-        changes = (xp.roll(X, 1, axis=-2) != X) | (xp.abs(X) >= 2.0**53)  # a shift could not hold those
-        since = _running_max(xp.where(changes, rows, 0))
-        cuts = xp.where(decay.halvings(NUMPY.clip(since - 1, 0), rows) > bounds.STALE, since, 0)
+        since = _running_max(xp.where(xp.roll(X, 1, axis=-2) != X, rows, 0))
+        small = xp.abs(X) < 2.0**53  # a shift could not hold the others
+        stale = decay.halvings(NUMPY.clip(since - 1, 0), rows) > bounds.STALE
+        since, cuts = xp.where(small, since, rows + 1), xp.where(small & stale, since, 0)
         cuts = xp.reshape(xp.moveaxis(cuts, -2, -1), (-1, source.n))
         distinct = {own.tobytes(): own for own in list[Native](cuts) if own.any()}  # type: ignore[call-overload]
         if not distinct:

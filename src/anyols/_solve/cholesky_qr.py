@@ -78,8 +78,8 @@ def by_householder(factored: Factored) -> Factored:
     source, frame, _, factor, _ = factored
     backend, frame = source.backend, frame.replace(dtype=source.backend.wide, coef=None)
 
-    def triangle(*parts: Array) -> Array:
-        rows = backend.join(*parts, axis=-2)
+    def triangle(first: Array, second: Array) -> Array:
+        rows = backend.join(first, second, axis=-2)
         return backend.triangulate(rows, rows[..., :0])[0]
 
     none = backend.full((source.m, source.m), 0.0)  # so that a short block has a square R too

@@ -42,11 +42,10 @@ def call(entry: Callable[..., Fit], text: str, data: Any, **options: Any) -> Fit
         for name, value in by_row.items()
     }
     taken = [name for names in formula.absorbed for name in names]
-    taken += (
-        [by_row["groups"]]
-        if isinstance(by_row.get("groups"), str)
-        else list(getattr(given.get("groups"), "columns", ()))
-    )
+    for name in ("groups", "times"):
+        taken.extend(
+            [own] if isinstance(own := by_row.get(name), str) else getattr(given.get(name), "columns", [])
+        )
     sides = _sides(formula, table, taken, ChainMap(caller.f_locals, caller.f_globals))
     frames.check_indexes(
         {"data": data, **by_row, **group_labels(by_row.get("groups")), **labels_of(cov), **table.arrays}
