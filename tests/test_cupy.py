@@ -53,7 +53,7 @@ def everything(X, y, labels, path):
                 isinstance(attribute, property)
                 and name[0] != "_"
                 and "names" not in name
-                and name != "groups"
+                and name not in ("groups", "effects")
             ):
                 yield getattr(held, name)
     yield from (plain.predict(X), plain.predict([[1, 2]]), plain.residuals(X, y), *plain.evaluate(X, y))
@@ -65,6 +65,8 @@ def everything(X, y, labels, path):
     )
     yield from (groups.groups, groups.predict(X[:, :1], member=labels), groups.summary()[1].t)
     yield from (anyols.fit_rolling(X, y, 6).coef, acc.fit(1.0).coef)
+    absorbed = anyols.fit(X[:, :1], y, absorb=labels, cov="HC3")
+    yield from (absorbed.summary().stderr, absorbed.predict(X[:, :1], absorb=labels))
     assert "Intercept" in repr(summary) + summary._repr_html_()
     assert "r2=0.96" in repr(plain)
     assert len(summary.to_frame()) == 3

@@ -137,9 +137,8 @@ class Variances:
         rounding = bounds.rounding(backend, backend.wide) * (xp.abs(c) + xp.abs(z) @ xp.abs(GW).mT)
         inside = xp.abs(c - z @ GW.mT) <= slack * directions(backend, z)[1] + rounding
         # Beside very weak directions that test is lax. But nothing can make up for one lone lost slope.
-        lost = backend.join(backend.full((1, self.lead), True, xp.bool), ~found.estimable.mT, axis=-1) & (
-            c != 0
-        )
+        unknown = backend.join(backend.full((1, self.lead), True, xp.bool), ~found.estimable.mT, axis=-1)
+        lost = unknown & (c != 0)
         lone = (backend.count(lost.mT).mT == 1) & xp.any(lost[..., self.lead :], axis=-1, keepdims=True)
         return full_rank | (xp.all(inside, axis=-1, keepdims=True) & ~lone)
 

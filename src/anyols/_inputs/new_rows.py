@@ -150,8 +150,9 @@ def read_new_rows(
         table = backend.adopt(table, "The fit") if backend is home else backend_of(table).to_host(table)
         effects = factors.row_effects(backend, table, levels)
     if backend is not NUMPY:
-        source, moved_too = source.delegated(list[Any]([found, effects, *places]))
-        found, effects, *places = moved_too
+        others: list[Any] = [found, effects, *places]
+        source, others = source.delegated(others)
+        found, effects, *places = others
     layout = layout if double == layout.double else layout._replace(double=double)
     new = NewRows(home, layout, source, found, *places)
     return new._replace(multiplied=multiplied, effects=effects) if multiplied or absorbed else new

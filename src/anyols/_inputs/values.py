@@ -75,10 +75,12 @@ def _columns_of_ones(backend: Backend, found: Solution) -> list[int]:
     """In every member. A constant is its own shift, and has no part in W."""
     if found.W is None or not found.lead:
         return []
-    xp, slopes = backend.xp, found.W[..., 1:, :]
-    ones = xp.all(slopes == 0, axis=-1, keepdims=True) & (xp.abs(found.x_shift.mT - 1) < 1e-6)
-    ones = (ones | (found.nobs == 0))[..., 0]
-    return list(backend.to_host(ones).reshape(-1, found.p).all(axis=0).nonzero()[0].tolist())
+    xp, empty, batch = backend.xp, found.nobs == 0, tuple(range(found.x_shift.ndim - 1))
+    ones = (xp.abs(found.x_shift - 1) < 1e-6) | empty
+    if backend.any(xp.all(ones, axis=batch)):  # W is much larger, and seldom needs a look
+        ones = ones & (xp.all(found.W[..., 1:, :] == 0, axis=-1, keepdims=True).mT | empty)
+        return list(backend.to_host(ones).reshape(-1, found.p).all(axis=0).nonzero()[0].tolist())
+    return []
 
 
 def _described(source: Dense, errors: set[Fault], layout: Layout) -> str:

@@ -28,7 +28,7 @@ def solve_rolling(source: Dense, ridge: Array | None, windows: Windows, min_rows
     backend, xp = source.backend, source.backend.xp
     source = source.with_gaps_masked().replace(origin=source.storage()._replace(verbatim=False))
     results, wanted = _Results(source), _wanted(source, windows, min_rows)
-    if math.prod(wanted.shape) and backend.any(wanted):
+    if math.prod(wanted.shape) and not backend.evidently(~wanted):
         longest, left = windows.length or int(windows.lengths.max()), wanted
         plan = plan_for(windows, source.m)
         ranges = Ranges(source, plan.leaf, longest, windows.decay)

@@ -184,7 +184,7 @@ def uncertainty(
     """Of A's columns, (m, 1): their `noise`, the part that the rank decision set `aside`, and W's `error`."""
     backend, xp = source.backend, source.backend.xp
     # The noise is a worst case already. A wider margin would take year and year − 1 in float32 for equal.
-    noise = 2 * noise + xp.abs(x_shift) * xp.sqrt(weight) * (3 * rounding(backend, backend.wide))
+    noise = 2 * noise + xp.abs(x_shift) * xp.sqrt(weight) * max(backend.eps[backend.wide], 1e-14)
     slack = GROWTH * aside + backend.join(backend.full((1, source.lead), 0.0), noise, axis=-1)
     return (slack + (rounding(backend, source.dtype) + backend.clip(error, high=1e-4)) * norms).mT
 
